@@ -1,0 +1,94 @@
+//! Builds `libcudatrace.so` so that the CLI can embed it.
+//!
+//! `cargo install` installs no shared libraries, and a binary that linked the hooks would export
+//! `dlsym` itself. So the library comes from an inner build of this package with `--cfg interpose`.
+
+use std::env;
+use std::fs;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const LIBRARY: &str = "libcudatrace.so";
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var_os("CARGO_FEATURE_CLI").is_none() {
+        return;
+    }
+    let out = PathBuf::from(variable("OUT_DIR"));
+
+    // For linting and other builds that never run the result.
+    println!("cargo::rerun-if-env-changed=CUDATRACE_BUILD_WITHOUT_LIBRARY");
+    let bytes = if env::var_os("CUDATRACE_BUILD_WITHOUT_LIBRARY").is_some() {
+        Vec::new()
+    } else {
+        let built = build_library(&out);
+        place_beside_binary(&built, &out);
+        fs::read(built).expect("reading the built library")
+    };
+
+    let mut hash = DefaultHasher::new();
+    hash.write(&bytes);
+    println!(
+        "cargo::rustc-env=CUDATRACE_LIBRARY_HASH={:016x}",
+        hash.finish()
+    );
+    fs::write(out.join(LIBRARY), bytes).expect("writing the library to embed");
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}
+
+/// `target/<profile>`, three levels above `OUT_DIR`.
+fn profile_folder(out: &Path) -> &Path {
+    out.ancestors().nth(3).unwrap_or(out)
+}
+
+fn build_library(out: &Path) -> PathBuf {
+    for input in ["src", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let target = variable("TARGET");
+    let (profile, folder) = match variable("PROFILE").as_str() {
+        "release" => ("preload", "preload"),
+        _ => ("dev", "debug"),
+    };
+    let target_folder = profile_folder(out).join("preload");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo
+        .args([
+            "rustc",
+            "--lib",
+            "--crate-type=cdylib",
+            "--no-default-features",
+        ])
+        .args(["--profile", profile, "--target", &target, "--target-dir"])
+        .arg(&target_folder)
+        .args(["--", "--cfg=interpose"])
+        // The hooks' own addresses must be ours even when an earlier preload has the same names.
+        .arg("-Clink-arg=-Wl,-Bsymbolic")
+        .arg(format!("-Clink-arg=-Wl,-soname,{LIBRARY}"))
+        .arg("-Clink-arg=-Wl,-z,nodelete")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    for (name, _) in env::vars_os() {
+        if name.to_string_lossy().starts_with("CARGO_FEATURE_") {
+            cargo.env_remove(name);
+        }
+    }
+    let status = cargo.status().expect("starting the inner cargo");
+    assert!(status.success(), "building {LIBRARY} failed");
+    target_folder.join(target).join(folder).join(LIBRARY)
+}
+
+/// People look for the library in `target/release`. Renaming keeps a mapped older copy intact.
+fn place_beside_binary(built: &Path, out: &Path) {
+    let staged = out.join("staged.so");
+    let placed = fs::copy(built, &staged)
+        .and_then(|_| fs::rename(&staged, profile_folder(out).join(LIBRARY)));
+    if let Err(error) = placed {
+        println!("cargo::warning={LIBRARY} was not placed beside the binary: {error}");
+    }
+}

@@ -1,0 +1,1 @@
+//! Names the cause of a failure, by pure rules over recorded facts.

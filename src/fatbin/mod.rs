@@ -1,0 +1,1 @@
+//! Reads which GPUs a fatbin, cubin or PTX file has code for.

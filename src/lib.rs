@@ -1,0 +1,22 @@
+//! Finds the CUDA kernel that failed, the line that launched it, and why.
+//!
+//! One package builds both the preloaded library (`--cfg interpose`) and the CLI. Data flows one
+//! way: hooks, recorder, failure, facts, diagnosis, redaction, trace, report.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
+compile_error!("cudatrace supports x86-64 Linux with glibc");
+
+#[cfg(feature = "cli")]
+pub mod cli;
+pub mod config;
+pub mod cuda;
+pub mod diagnose;
+pub mod fatbin;
+pub mod host;
+#[cfg(any(interpose, test))]
+#[cfg_attr(not(interpose), allow(dead_code))]
+#[allow(unsafe_code)]
+mod preload;
+pub mod python;
+pub mod report;
+pub mod trace;

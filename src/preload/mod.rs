@@ -1,0 +1,3 @@
+//! The code that lives in the traced process.
+
+mod stack;

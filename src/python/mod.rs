@@ -1,0 +1,1 @@
+//! What is known about CPython: structure offsets and line tables.

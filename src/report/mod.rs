@@ -1,0 +1,1 @@
+//! Renders traces for people.

@@ -1,0 +1,124 @@
+//! A failure, and the launches that it is pinned on.
+
+use super::{Diagnosis, Facts, Package};
+use crate::cuda::{Target, Version};
+
+records! {
+    pub struct Failure {
+        /// Code 0 when no call returned an error: a hang, or something found as the process failed.
+        pub error: ErrorCode,
+        /// The outermost CUDA call that the program made; empty when no call was seen to fail.
+        pub api: String,
+        pub call: Call,
+        pub attribution: Attribution,
+        /// Exactly one when the attribution is exact. Otherwise oldest first, one for each kernel
+        /// and line.
+        pub suspects: Vec<Launch>,
+        pub diagnosis: Diagnosis,
+        pub trigger: Trigger,
+        /// Microseconds since the Unix epoch.
+        pub time_us: u64,
+        /// The ordinal of the device concerned.
+        pub device: Option<u32>,
+        pub facts: Facts,
+    }
+
+    pub struct ErrorCode {
+        pub code: i32,
+        pub name: String,
+    }
+
+    /// Where a call was made.
+    pub struct Call {
+        /// Innermost last.
+        pub python_stack: Vec<PythonFrame>,
+        /// The thread had no Python frames, so the stack is that of the thread waiting for it.
+        pub python_stack_from_waiting_thread: bool,
+        /// Innermost last, without cudatrace's own frames.
+        pub native_stack: Vec<NativeFrame>,
+        /// The kernel's id for the thread.
+        pub thread: u32,
+    }
+
+    pub struct PythonFrame {
+        pub file: String,
+        pub line: u32,
+        pub function: String,
+        /// The file belongs to an installed package or the standard library, not to the user.
+        pub installed: bool,
+    }
+
+    pub struct NativeFrame {
+        pub library: Option<String>,
+        /// From the library's load address.
+        pub offset: u64,
+        pub function: Option<String>,
+        pub file: Option<String>,
+        pub line: Option<u32>,
+    }
+
+    pub struct Launch {
+        pub kernel: Kernel,
+        pub grid: [u32; 3],
+        pub block: [u32; 3],
+        /// Dynamic shared memory.
+        pub shared_bytes: u64,
+        /// The handle: 1 is the legacy default stream, and 2 the thread's own.
+        pub stream: u64,
+        pub device: Option<u32>,
+        /// Innermost last. For a kernel in a graph, the stack that captured it.
+        pub python_stack: Vec<PythonFrame>,
+        pub python_stack_from_waiting_thread: bool,
+        pub thread: u32,
+        /// Microseconds since the Unix epoch.
+        pub time_us: u64,
+        /// How many launches of this kernel from this line it stands for. The other fields
+        /// describe the oldest.
+        pub count: u64,
+        /// It ran as part of a graph replay.
+        pub in_graph: bool,
+    }
+
+    pub struct Kernel {
+        /// Demangled in full.
+        pub name: String,
+        pub mangled: String,
+        /// The file that holds its code, or that loaded it.
+        pub library: Option<String>,
+        pub package: Option<Package>,
+        /// Its own fatbin's targets, ascending; empty when not known.
+        pub targets: Vec<Target>,
+        /// The newest language version among its PTX targets.
+        pub ptx_version: Option<Version>,
+    }
+}
+
+choices! {
+    pub enum Attribution {
+        /// The one suspect was refused, or was the only unconfirmed work on its device.
+        Exact,
+        Candidates,
+        /// No launch is involved.
+        #[default]
+        None,
+    }
+
+    /// Why a failure was reported.
+    pub enum Trigger {
+        /// A fault killed the context.
+        #[default]
+        DeviceFault,
+        /// A launch was refused.
+        FailedLaunch,
+        /// A device-selecting call got an ordinal that does not exist.
+        BadOrdinal,
+        /// An error was tolerated, and then came back from an unrelated call.
+        Resurfaced,
+        /// The process failed without having recovered from it. That may be a coincidence.
+        ProcessFailed,
+        /// Work stayed unfinished past the hang time-out.
+        HangTimeout,
+        /// Someone asked for a hang report.
+        HangRequest,
+    }
+}

@@ -1,0 +1,79 @@
+//! The trace: its records, and how it is redacted, written and read.
+//!
+//! Every record has defaults, so that a reader copes with fields added after the trace was written.
+
+/// Declares records of the trace format.
+macro_rules! records {
+    ($($record:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+        #[serde(default)]
+        $record
+    )*};
+}
+
+/// Declares enumerations of the trace format, written in kebab case.
+macro_rules! choices {
+    ($($choice:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+        #[serde(rename_all = "kebab-case")]
+        $choice
+    )*};
+}
+
+mod diagnosis;
+mod facts;
+mod failure;
+mod process;
+mod system;
+
+pub use diagnosis::*;
+pub use facts::*;
+pub use failure::*;
+pub use process::*;
+pub use system::*;
+
+use std::collections::BTreeMap;
+
+use crate::config::{Mode, Redaction};
+use crate::cuda::Version;
+
+/// The format that this version writes.
+pub const FORMAT: u32 = 1;
+
+records! {
+    /// Everything known about one failing process.
+    pub struct Trace {
+        pub format: u32,
+        /// The version of cudatrace that wrote it.
+        pub cudatrace: String,
+        /// Oldest first; the first is the root.
+        pub failures: Vec<Failure>,
+        /// The mode in effect, which is `async` when `markers` was not available.
+        pub mode: Mode,
+        pub redaction: Redaction,
+        pub process: Process,
+        pub counts: Counts,
+        /// The visible devices, by ordinal.
+        pub devices: Vec<Device>,
+        /// Absent when no `libcuda` is loaded.
+        pub driver: Option<Driver>,
+        /// The versions of the CUDA runtimes that are loaded, ascending.
+        pub runtime_versions: Vec<Version>,
+        pub machine: Machine,
+        /// The first `cuInit`, which a forked child inherits from its parent.
+        pub init: Option<Init>,
+        /// Allow-listed variables, as they were at the latest failure.
+        pub environment: BTreeMap<String, String>,
+        /// The loaded files that hold device code or call CUDA.
+        pub libraries: Vec<Library>,
+        /// What could not be watched.
+        pub unwatched: Vec<Gap>,
+        /// The latest calls before the first failure, oldest first.
+        pub recent_calls: Vec<CallRecord>,
+        /// The most launched kernels, most launched first.
+        pub kernel_totals: Vec<KernelTotal>,
+    }
+}

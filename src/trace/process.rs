@@ -1,0 +1,70 @@
+//! The traced process, and what it did.
+
+use super::Gap;
+
+records! {
+    pub struct Process {
+        pub pid: u32,
+        pub host: String,
+        /// The executable, without arguments.
+        pub program: String,
+        /// From the launcher's or scheduler's variables.
+        pub rank: Option<u32>,
+        pub local_rank: Option<u32>,
+        pub world_size: Option<u32>,
+        pub python_version: Option<String>,
+        /// Absent while it runs, and when it was killed.
+        pub exit_status: Option<i32>,
+        pub aborted: bool,
+    }
+
+    pub struct Counts {
+        /// Kernel and graph launches that the driver accepted.
+        pub launches: u64,
+        /// Those known to have finished well.
+        pub confirmed: u64,
+        /// Errors that only repeated a dead context's fault.
+        pub echoes: u64,
+    }
+
+    /// One call, in `recent_calls` or as a line of the `--log-all` file.
+    pub struct CallRecord {
+        /// Microseconds since the Unix epoch.
+        pub time_us: u64,
+        pub thread: u32,
+        pub api: String,
+        pub result: i32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub kernel: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub grid: Option<[u32; 3]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub block: Option<[u32; 3]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stream: Option<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub device: Option<u32>,
+        /// For queued work: whether it is known to have finished.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub finished: Option<bool>,
+    }
+
+    pub struct KernelTotal {
+        pub name: String,
+        pub library: Option<String>,
+        pub launches: u64,
+    }
+
+    /// What each process that loaded CUDA leaves for `cudatrace run`, in a private folder.
+    pub struct Receipt {
+        pub pid: u32,
+        pub counts: Counts,
+        /// False when the process was killed, so that the counts may be short.
+        pub ended: bool,
+        /// The absolute path of its trace, if it wrote one.
+        pub trace: Option<String>,
+        /// Failures were reported, whether or not a trace could be written.
+        pub failed: bool,
+        pub unwatched: Vec<Gap>,
+    }
+}
