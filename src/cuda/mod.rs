@@ -1,6 +1,7 @@
 //! CUDA's error codes, targets and rules, with no call into CUDA.
 
 pub mod error;
+pub mod kernel_name;
 mod target;
 mod version;
 

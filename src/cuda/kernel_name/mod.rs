@@ -1,0 +1,66 @@
+//! Kernel names: in full for the trace, and short for people.
+
+mod short;
+mod syntax;
+
+use std::fmt;
+
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
+pub use short::{function_name, shorten};
+
+/// Longer names are left mangled.
+const MAX_MANGLED_BYTES: usize = 16 << 10;
+/// Back-references let a short name stand for an enormous one, which is left mangled.
+const MAX_DEMANGLED_BYTES: usize = 128 << 10;
+/// The demangler's default gives up on PyTorch's nested lambdas.
+const MAX_RECURSION: u32 = 512;
+/// Enough for that recursion in an unoptimised build. Only the pages that are used are committed.
+const STACK_BYTES: usize = 16 << 20;
+
+/// The C++ name in full. A name that is not mangled, or cannot be read, comes back as it is.
+pub fn demangle(name: &str) -> String {
+    let Some(mangled) = mangled_part(name) else {
+        return name.into();
+    };
+    // The caller may be a thread of the traced program, with a small stack.
+    stacker::grow(STACK_BYTES, || demangle_bounded(mangled)).unwrap_or_else(|| name.into())
+}
+
+/// Skips what nvcc puts before a static kernel's name to make it unique among files.
+fn mangled_part(name: &str) -> Option<&str> {
+    if name.len() > MAX_MANGLED_BYTES {
+        return None;
+    }
+    if name.starts_with("_Z") {
+        return Some(name);
+    }
+    let rest = name.strip_prefix("__nv_static_")?;
+    let (length, rest) = rest.split_once('_')?;
+    let counted = length.parse().ok().and_then(|length| rest.get(length..));
+    match counted.and_then(|rest| rest.strip_prefix('_')) {
+        Some(inner) if inner.starts_with("_Z") => Some(inner),
+        _ => rest.get(rest.find("__Z")? + 1..),
+    }
+}
+
+fn demangle_bounded(mangled: &str) -> Option<String> {
+    let parsing = ParseOptions::default().recursion_limit(MAX_RECURSION);
+    let symbol = Symbol::new_with_options(mangled, &parsing).ok()?;
+    let mut text = BoundedText(String::new());
+    let writing = DemangleOptions::new().recursion_limit(MAX_RECURSION);
+    symbol.structured_demangle(&mut text, &writing).ok()?;
+    Some(text.0)
+}
+
+struct BoundedText(String);
+
+impl fmt::Write for BoundedText {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_DEMANGLED_BYTES {
+            return Err(fmt::Error);
+        }
+        self.0.push_str(text);
+        Ok(())
+    }
+}
