@@ -1,7 +1,9 @@
 //! CUDA's error codes, targets and rules, with no call into CUDA.
 
+pub mod compat;
 pub mod error;
 pub mod kernel_name;
+pub mod mask;
 mod target;
 mod version;
 

@@ -1,1 +1,73 @@
 //! Reads which GPUs a fatbin, cubin or PTX file has code for.
+//!
+//! Targets are in the headers, so device code is never decompressed, and memory use does not grow
+//! with the input.
+
+mod archive;
+mod container;
+mod contents;
+mod cubin;
+mod elf;
+mod error;
+mod library;
+mod ptx;
+mod source;
+
+use std::path::Path;
+
+pub use contents::{Contents, Format, Groups};
+pub use error::Error;
+pub use library::needed_libraries;
+pub use source::{Source, Window, open_regular};
+
+use crate::trace::FatbinGroup;
+use elf::Elf;
+
+/// The targets of the one fatbin, cubin or PTX text at offset 0, whose length may be unknown.
+pub fn image_targets(source: &(impl Source + ?Sized)) -> Result<FatbinGroup, Error> {
+    let source = &source as &dyn Source;
+    match magic(source)? {
+        Magic::Fatbin => Ok(container::read(source, 0)?.code),
+        Magic::Elf => cubin::targets(&Elf::open(source)?),
+        Magic::Archive => Err(Error::NotCuda),
+        Magic::Other => ptx::targets(source),
+    }
+}
+
+/// The fatbins that a library or program loads, grouped by targets, largest group first.
+pub fn file_groups(path: &Path) -> Result<Vec<FatbinGroup>, Error> {
+    Ok(contents(&open_regular(path)?)?.loaded.to_vec())
+}
+
+/// All the device code in a file of any [`Format`].
+pub fn contents(source: &(impl Source + ?Sized)) -> Result<Contents, Error> {
+    let source = &source as &dyn Source;
+    match magic(source)? {
+        Magic::Fatbin => {
+            let mut found = Contents::new(Format::Fatbin);
+            container::read_all(source, None, |fatbin| found.loaded.add(fatbin.code))?;
+            Ok(found)
+        }
+        Magic::Elf => library::contents(&Elf::open(source)?),
+        Magic::Archive => archive::contents(source),
+        Magic::Other => Contents::single(Format::Ptx, ptx::targets(source)?),
+    }
+}
+
+enum Magic {
+    Fatbin,
+    Elf,
+    Archive,
+    Other,
+}
+
+fn magic(source: &dyn Source) -> Result<Magic, Error> {
+    let mut start = [0; 8];
+    let length = source.read_at(0, &mut start)?;
+    Ok(match &start[..length] {
+        start if start.starts_with(&container::MAGIC) => Magic::Fatbin,
+        start if start.starts_with(elf::MAGIC) => Magic::Elf,
+        archive::MAGIC => Magic::Archive,
+        _ => Magic::Other,
+    })
+}

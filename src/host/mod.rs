@@ -1,1 +1,120 @@
 //! Facts about this machine and its packages, for both the library and `doctor`.
+
+#[allow(unsafe_code)]
+pub mod nvml;
+pub mod packages;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::cuda::Version;
+use crate::trace::{Driver, Machine};
+
+/// Everything but the GPUs, which only [`nvml::gpus`] knows.
+pub fn machine() -> Machine {
+    let read = |path| fs::read_to_string(path).ok();
+    Machine {
+        os: ["/etc/os-release", "/usr/lib/os-release"]
+            .into_iter()
+            .find_map(|path| os_name(&read(path)?)),
+        kernel_module: ["/sys/module/nvidia/version", "/proc/driver/nvidia/version"]
+            .into_iter()
+            .find_map(|path| module_release(&read(path)?)),
+        in_container: in_container(),
+        gpus: None,
+    }
+}
+
+/// Describes the `libcuda` that was loaded from `path`.
+pub fn driver(path: &Path, cuda_version: Option<Version>) -> Driver {
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    Driver {
+        path: real.to_string_lossy().into_owned(),
+        cuda_version,
+        release: (name.strip_prefix("libcuda.so."))
+            .filter(|release| is_release(release))
+            .map(String::from),
+        found_by: found_by(&real).map(String::from),
+    }
+}
+
+fn os_name(os_release: &str) -> Option<String> {
+    let name = os_release
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    Some(name.trim_matches(['"', '\'']).into())
+}
+
+fn module_release(text: &str) -> Option<String> {
+    let mut words = text.lines().next()?.split_whitespace();
+    words.find(|word| is_release(word)).map(String::from)
+}
+
+/// Such as `575.57.08`. WSL's `libcuda.so.1.1` has none in its name.
+fn is_release(text: &str) -> bool {
+    text.find('.').is_some_and(|dot| dot >= 3)
+        && text.split('.').all(|part| part.parse::<u32>().is_ok())
+}
+
+fn in_container() -> bool {
+    const MARKERS: [&str; 3] = ["/.dockerenv", "/run/.containerenv", "/.singularity.d"];
+    const VARIABLES: [&str; 3] = ["container", "KUBERNETES_SERVICE_HOST", "ENROOT_PID"];
+    const GROUPS: [&str; 4] = ["docker", "kubepods", "containerd", "lxc"];
+    MARKERS.iter().any(|marker| Path::new(marker).exists())
+        || VARIABLES.iter().any(|name| env::var_os(name).is_some())
+        || fs::read_to_string("/proc/1/cgroup")
+            .is_ok_and(|groups| GROUPS.iter().any(|name| groups.contains(name)))
+}
+
+/// The variable that leads the loader to this file, if one does.
+fn found_by(real: &Path) -> Option<&'static str> {
+    let leads_here = |path: PathBuf| fs::canonicalize(path).is_ok_and(|found| found == real);
+    let value = |name| {
+        env::var_os(name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    if value("LD_PRELOAD")
+        .split([':', ' '])
+        .any(|file| leads_here(file.into()))
+    {
+        return Some("LD_PRELOAD");
+    }
+    let in_folder = |folder: &str| {
+        (["libcuda.so.1", "libcuda.so"].iter()).any(|name| leads_here(Path::new(folder).join(name)))
+    };
+    let folders = value("LD_LIBRARY_PATH");
+    (!folders.is_empty() && folders.split([':', ';']).any(in_folder)).then_some("LD_LIBRARY_PATH")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernel_module_is_read_in_each_wording() {
+        for text in [
+            "550.54.15\n",
+            "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 2024\nGCC 12.3.0",
+            "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  550.54.15  Release Build",
+        ] {
+            assert_eq!(module_release(text).as_deref(), Some("550.54.15"));
+        }
+    }
+
+    #[test]
+    fn the_release_comes_from_the_file_behind_the_link() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, release) in [
+            ("libcuda.so.575.57.08", Some("575.57.08")),
+            ("libcuda.so.1.1", None),
+        ] {
+            let link = folder.path().join(format!("link-to-{name}"));
+            fs::write(folder.path().join(name), "").unwrap();
+            std::os::unix::fs::symlink(name, &link).unwrap();
+            assert_eq!(driver(&link, None).release.as_deref(), release);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Reads `CUDA_VISIBLE_DEVICES`.
+
+use std::fmt;
+
+pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mask {
+    /// In order, so that the first becomes ordinal 0. Duplicates are kept.
+    pub entries: Vec<Entry>,
+    /// The entry at which reading stopped. A number at its start, as in `0;1`, is still taken.
+    pub unreadable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Entry {
+    Index(u32),
+    /// A UUID or the start of one, with its `GPU-`.
+    Gpu(String),
+    /// With its `MIG-`.
+    Mig(String),
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::Gpu(id) | Self::Mig(id) => id.fmt(f),
+        }
+    }
+}
+
+impl Mask {
+    /// The first entry that repeats an earlier one.
+    pub fn duplicate(&self) -> Option<&Entry> {
+        let mut seen = std::collections::HashSet::new();
+        self.entries.iter().find(|&entry| !seen.insert(entry))
+    }
+}
+
+pub fn parse(text: &str) -> Mask {
+    let mut mask = Mask::default();
+    // Nothing follows a closing comma, so it hides nothing.
+    let text = text.trim();
+    let text = text
+        .strip_suffix(',')
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(text);
+    if text.is_empty() {
+        return mask;
+    }
+    for word in text.split(',').map(str::trim) {
+        if word.starts_with("GPU-") {
+            mask.entries.push(Entry::Gpu(word.into()));
+        } else if word.starts_with("MIG-") {
+            mask.entries.push(Entry::Mig(word.into()));
+        } else if let Ok(index) = word.parse() {
+            mask.entries.push(Entry::Index(index));
+        } else {
+            let digits = word.split(|c: char| !c.is_ascii_digit()).next();
+            let index = digits.and_then(|digits| digits.parse().ok());
+            mask.entries.extend(index.map(Entry::Index));
+            mask.unreadable = Some(word.into());
+            break;
+        }
+    }
+    mask
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_stops_at_the_first_bad_entry() {
+        for (text, entries, unreadable) in [
+            ("", "", None),
+            (" 2, 0 ,", "2 0", None),
+            ("GPU-8932,MIG-1a", "GPU-8932 MIG-1a", None),
+            ("0,2,-1,1", "0 2", Some("-1")),
+            ("0;1", "0", Some("0;1")),
+            ("0,,1", "0", Some("")),
+            ("\"0,1\"", "", Some("\"0")),
+            ("all", "", Some("all")),
+            ("99999999999", "", Some("99999999999")),
+        ] {
+            let mask = parse(text);
+            let read: Vec<_> = mask.entries.iter().map(Entry::to_string).collect();
+            assert_eq!(read.join(" "), entries, "{text}");
+            assert_eq!(mask.unreadable.as_deref(), unreadable, "{text}");
+        }
+    }
+
+    #[test]
+    fn duplicates_are_found() {
+        assert_eq!(parse("0,1,0").duplicate(), Some(&Entry::Index(0)));
+        assert_eq!(parse("0,1").duplicate(), None);
+    }
+}
