@@ -1,0 +1,8 @@
+//! End-to-end tests, one file for each behaviour. `support` explains how to write one.
+
+// Each helper is there for whichever tests need it.
+#[allow(dead_code, unused_imports)]
+mod support;
+
+mod rig_driver;
+mod rig_frameworks;

@@ -1,0 +1,78 @@
+//! The simulated driver is as strict as the other tests assume.
+
+use crate::support::*;
+
+fn rule(name: &str, sim: Sim) -> Job {
+    Host::new("rig_rules.c").driver().job().arg(name).sim(sim)
+}
+
+#[test]
+fn a_fault_is_asynchronous_and_sticky() {
+    for (lands, marker) in [(false, 1), (true, 2)] {
+        let fault = Fault::kernel("bad")
+            .code(710)
+            .text("Assertion `i < n` failed; 100%");
+        let run = rule(
+            "fault",
+            Sim::new().fault(fault).write_behind_fault_lands(lands),
+        )
+        .untraced();
+        run.assert_success();
+        assert_eq!(
+            run.stderr,
+            format!("queried, marker {marker}\nAssertion `i < n` failed; 100%\n")
+        );
+    }
+}
+
+#[test]
+fn launch_blocking_returns_the_fault_from_the_launch() {
+    let job = rule("fault", Sim::new().fault(Fault::kernel("bad")).log());
+    let calls = job.env("CUDA_LAUNCH_BLOCKING", "1").untraced().calls();
+    let last = calls.last().unwrap();
+    assert_eq!(
+        (&*last.caller, &*last.name, &*last.kernel, last.result),
+        ("rig_rules", "cuLaunchKernel", "bad", 700)
+    );
+}
+
+#[test]
+fn capture_follows_the_rules_and_replays_can_fault() {
+    rule("capture", Sim::new().fault(Fault::kernel("bad").nth(2)))
+        .untraced()
+        .assert_success();
+}
+
+#[test]
+fn a_spinning_kernel_holds_its_stream_until_its_peer_is_launched() {
+    rule(
+        "spin",
+        Sim::new().kernel(Kernel::named("spinner").spins_until("peer")),
+    )
+    .untraced()
+    .assert_success();
+}
+
+#[test]
+fn images_and_launches_must_fit_the_device() {
+    let sim = Sim::new()
+        .device(Device::sm(86))
+        .kernel(Kernel::named("heavy").registers(128));
+    rule("limits", sim).untraced().assert_success();
+}
+
+#[test]
+fn an_old_driver_lacks_newer_functions() {
+    rule("old_driver", Sim::new().driver_version(11080))
+        .untraced()
+        .assert_success();
+}
+
+#[test]
+fn the_mask_forks_and_exit_handlers_are_honoured() {
+    let job = rule("life_cycle", Sim::new().devices(4, Device::sm(80)));
+    let run = job
+        .env("CUDA_VISIBLE_DEVICES", format!("2,{},7,0", Device::uuid(1)))
+        .untraced();
+    assert_eq!(run.stdout, "child 3, devices 2\nat exit 4\n", "{run}");
+}

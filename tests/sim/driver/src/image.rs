@@ -1,0 +1,217 @@
+//! Which devices a fatbin, cubin or PTX text has code for. It shares nothing with the product's
+//! parser, so that one can check the other.
+
+use crate::prelude::*;
+use std::collections::HashMap;
+
+const WRAPPER_MAGIC: u32 = 0x4662_43B1;
+const FATBIN_MAGIC: u32 = 0xBA55_ED50;
+const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
+
+#[derive(Clone, Copy)]
+pub struct Parameter {
+    pub offset: usize,
+    pub size: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Target {
+    sm: u32,
+    suffix: Option<char>,
+    /// The ISA version as major * 10 + minor, for PTX.
+    ptx: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Image {
+    targets: Vec<Target>,
+    /// Known only for plain PTX text. Other images are taken to hold whatever kernel is asked for.
+    pub kernels: Option<HashMap<String, Vec<Parameter>>>,
+}
+
+fn read<T: Copy>(address: usize) -> Status<T> {
+    In::at(address).get()
+}
+
+impl Target {
+    fn runs_on(self, sm: u32) -> bool {
+        let same_family = self.sm / 10 == sm / 10;
+        match (self.suffix, self.ptx) {
+            (Some('a'), _) => self.sm == sm,
+            (None, Some(_)) => self.sm <= sm,
+            _ => same_family && self.sm <= sm,
+        }
+    }
+}
+
+fn newest_ptx(driver: i32) -> u32 {
+    let (major, minor) = (driver as u32 / 1000, driver as u32 % 1000 / 10);
+    match (major, minor) {
+        (..=10, _) => 63 + minor,
+        (12, 6..) => 79 + minor,
+        _ => (major - 4) * 10 + minor,
+    }
+}
+
+impl Image {
+    pub fn parse(start: usize) -> Status<Self> {
+        match read(start)? {
+            WRAPPER_MAGIC => Self::parse(read(start + 8)?),
+            FATBIN_MAGIC => Self::fatbin(start),
+            ELF_MAGIC => Self::cubin(start),
+            _ => Self::ptx(&In::at(start).text()?),
+        }
+    }
+
+    fn fatbin(start: usize) -> Status<Self> {
+        let mut entry = start + usize::from(read::<u16>(start + 6)?);
+        let end = entry + read::<usize>(start + 8)?;
+        let mut image = Self::default();
+        while entry < end {
+            let (kind, header, flags) = (
+                read::<u16>(entry)?,
+                read::<u32>(entry + 4)?,
+                read::<u64>(entry + 40)?,
+            );
+            require(header >= 48, INVALID_IMAGE)?;
+            let suffix = [(0x10_0000, 'a'), (0x20_0000, 'f')]
+                .into_iter()
+                .find(|(bit, _)| flags & bit != 0);
+            let version =
+                u32::from(read::<u16>(entry + 26)?) * 10 + u32::from(read::<u16>(entry + 24)?);
+            if matches!(kind, 1 | 2) {
+                let (sm, suffix) = (read(entry + 28)?, suffix.map(|(_, letter)| letter));
+                image.targets.push(Target {
+                    sm,
+                    suffix,
+                    ptx: (kind == 1).then_some(version),
+                });
+            }
+            entry += header as usize + read::<usize>(entry + 8)?;
+        }
+        Ok(image)
+    }
+
+    fn cubin(start: usize) -> Status<Self> {
+        const EM_CUDA: u16 = 190;
+        require(read::<u16>(start + 18)? == EM_CUDA, INVALID_IMAGE)?;
+        // The target moved up a byte in the flags with version 8 of the ABI.
+        let sm = read::<u8>(start + 48 + usize::from(read::<u8>(start + 8)? >= 8))?;
+        Ok(Self {
+            targets: vec![Target {
+                sm: sm.into(),
+                suffix: None,
+                ptx: None,
+            }],
+            kernels: None,
+        })
+    }
+
+    fn ptx(text: &str) -> Status<Self> {
+        let code: Vec<&str> = text
+            .lines()
+            .filter_map(|line| line.split("//").next())
+            .collect();
+        let code = code.join("\n");
+        let word_after = |directive| {
+            code.split_once(directive)?
+                .1
+                .split([' ', '\t', '\n', ','])
+                .find(|word| !word.is_empty())
+        };
+        let version = word_after(".version")
+            .ok_or(INVALID_IMAGE)?
+            .replace('.', "")
+            .parse()
+            .or(Err(INVALID_PTX))?;
+        let target = word_after(".target")
+            .and_then(|word| word.strip_prefix("sm_"))
+            .ok_or(INVALID_PTX)?;
+        let sm = target
+            .trim_end_matches(['a', 'f'])
+            .parse()
+            .or(Err(INVALID_PTX))?;
+        let suffix = target.chars().last().filter(char::is_ascii_alphabetic);
+        let kernels = code
+            .split(".entry")
+            .skip(1)
+            .map(ptx_entry)
+            .collect::<Option<_>>()
+            .ok_or(INVALID_PTX)?;
+        Ok(Self {
+            targets: vec![Target {
+                sm,
+                suffix,
+                ptx: Some(version),
+            }],
+            kernels: Some(kernels),
+        })
+    }
+
+    /// Loads the best code for a device, which takes the set time if it is PTX.
+    pub fn load_for(&self, sm: u32) -> Status {
+        let usable = self.targets.iter().filter(|target| target.runs_on(sm));
+        match usable.map(|target| target.ptx).min() {
+            // Bare PTX for a newer GPU fails in the compiler, not in the search for an image.
+            None if self.kernels.is_some() => Err(INVALID_PTX),
+            None => Err(NO_BINARY_FOR_GPU),
+            Some(None) => Ok(()),
+            Some(Some(version)) => {
+                require(
+                    version <= newest_ptx(settings().version),
+                    UNSUPPORTED_PTX_VERSION,
+                )?;
+                std::thread::sleep(settings().ptx_compile_time);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Lays out parameters given as (size, alignment).
+pub fn lay_out(parameters: impl IntoIterator<Item = (usize, usize)>) -> Vec<Parameter> {
+    let mut end = 0_usize;
+    let place = |(size, alignment): (usize, usize)| {
+        let offset = end.next_multiple_of(alignment.max(1));
+        end = offset + size;
+        Parameter { offset, size }
+    };
+    parameters.into_iter().map(place).collect()
+}
+
+fn ptx_entry(text: &str) -> Option<(String, Vec<Parameter>)> {
+    let head = text.split('{').next()?;
+    let (name, list) = head.split_once('(').unwrap_or((head, ""));
+    let declarations = list
+        .split(')')
+        .next()?
+        .split(',')
+        .filter(|declaration| !declaration.trim().is_empty());
+    let parameters: Vec<_> = declarations.map(ptx_parameter).collect::<Option<_>>()?;
+    Some((
+        name.split_whitespace().next()?.to_owned(),
+        lay_out(parameters),
+    ))
+}
+
+/// Reads `.param .u64 name` or `.param .align 8 .b8 name[24]`.
+fn ptx_parameter(declaration: &str) -> Option<(usize, usize)> {
+    let words: Vec<&str> = declaration.split_whitespace().collect();
+    let width = |word: &&str| {
+        word.strip_prefix('.')?
+            .strip_prefix(['b', 'u', 's', 'f'])?
+            .parse::<usize>()
+            .ok()
+    };
+    let element = words.iter().find_map(width)? / 8;
+    let alignment = if words.get(1) == Some(&".align") {
+        words.get(2)?.parse().ok()?
+    } else {
+        element
+    };
+    let count = match declaration.split_once('[') {
+        Some((_, rest)) => rest.split(']').next()?.trim().parse().ok()?,
+        None => 1,
+    };
+    Some((element * count, alignment))
+}
