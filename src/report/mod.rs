@@ -1,1 +1,8 @@
 //! Renders traces for people.
+
+mod hang;
+mod location;
+mod rows;
+mod suspects;
+pub mod terminal;
+pub mod text;

@@ -24,10 +24,13 @@ macro_rules! choices {
 }
 
 mod diagnosis;
+pub mod environment;
 mod facts;
 mod failure;
 mod process;
+pub mod redact;
 mod system;
+pub mod write;
 
 pub use diagnosis::*;
 pub use facts::*;

@@ -1,0 +1,258 @@
+//! What a report says, apart from how it is laid out.
+
+use super::text::{counted, inert, short_path};
+use super::{hang, location, suspects};
+use crate::config::Mode;
+use crate::cuda::error;
+use crate::trace::{Attribution, Cause, Certainty, Failure, Launch, Process, Trace, Trigger};
+
+const MOST_EVIDENCE: usize = 8;
+
+/// Labelled lines. All text enters through [`Rows::add`], which makes it inert.
+#[derive(Default)]
+pub struct Rows(Vec<(String, String)>);
+
+impl Rows {
+    /// The label goes on the first of `lines`. No lines, no row.
+    pub fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
+        let mut label = inert(label);
+        for line in lines.into_iter().filter(|line| !line.is_empty()) {
+            self.0.push((std::mem::take(&mut label), inert(&line)));
+        }
+    }
+
+    pub fn lines(&self) -> &[(String, String)] {
+        &self.0
+    }
+}
+
+/// The cause, and how sure it is.
+pub fn headline(failure: &Failure) -> String {
+    let diagnosis = &failure.diagnosis;
+    let summary = match diagnosis.summary.as_str() {
+        "" => error::description(failure.error.code),
+        summary => summary.into(),
+    };
+    let certainty = match diagnosis.certainty {
+        Certainty::Proven => "proven",
+        Certainty::Likely => "likely",
+        Certainty::Unknown => "cause unknown",
+    };
+    format!("{} ({certainty})", inert(&summary))
+}
+
+pub fn is_hang(failure: &Failure) -> bool {
+    matches!(failure.trigger, Trigger::HangTimeout | Trigger::HangRequest)
+}
+
+pub fn exact_launch(failure: &Failure) -> Option<&Launch> {
+    failure
+        .suspects
+        .first()
+        .filter(|_| failure.attribution == Attribution::Exact)
+}
+
+/// Everything between the headline and the trace's path.
+pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
+    let mut rows = Rows::default();
+    what_happened(&mut rows, &trace.process, failure);
+    where_it_happened(&mut rows, failure);
+    rows.add("device", device(trace, failure));
+    earlier_calls(&mut rows, trace, failure);
+    for evidence in failure.diagnosis.evidence.iter().take(MOST_EVIDENCE) {
+        rows.add(&evidence.label, [evidence.text.clone()]);
+    }
+    caveats(&mut rows, trace, failure);
+    let diagnosis = &failure.diagnosis;
+    rows.add(
+        "fix",
+        [diagnosis.fix.clone()]
+            .into_iter()
+            .chain(diagnosis.wont_help.clone()),
+    );
+    if failure.attribution == Attribution::Candidates && !is_hang(failure) {
+        rows.add("pin it", suspects::how_to_pin(trace, failure));
+    }
+    rows
+}
+
+/// Such as `illegal memory access (700)`. Absent when no call returned an error.
+pub fn error_words(failure: &Failure) -> Option<String> {
+    let code = failure.error.code;
+    (code != error::SUCCESS).then(|| format!("{} ({code})", error::description(code)))
+}
+
+fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
+    let rank = process
+        .rank
+        .map(|rank| format!(", rank {rank}"))
+        .unwrap_or_default();
+    if is_hang(failure) {
+        let why = match failure.trigger {
+            Trigger::HangRequest => "a report was asked for",
+            _ => "the time-out passed",
+        };
+        return rows.add(
+            "hang",
+            [format!(
+                "{why}; process {} was left running{rank}",
+                process.pid
+            )],
+        );
+    }
+    let line = match (error_words(failure), failure.api.as_str()) {
+        (Some(error), "") => format!("{error}{rank}"),
+        (Some(error), api) => format!("{error}, from {api}{rank}"),
+        (None, _) => format!("no CUDA call was seen to fail{rank}"),
+    };
+    let ending = match process.exit_status {
+        _ if process.aborted => "aborted".into(),
+        Some(status) => format!("exited with status {status}"),
+        None => "failed".into(),
+    };
+    let late = (failure.trigger == Trigger::ProcessFailed)
+        .then(|| format!("shown because the process then {ending}, which may have another cause"));
+    rows.add("error", [line].into_iter().chain(late));
+}
+
+fn where_it_happened(rows: &mut Rows, failure: &Failure) {
+    let call = location::of_call(&failure.call);
+    if is_hang(failure) {
+        suspects::unfinished(rows, failure, "");
+        if let Some(hang) = &failure.facts.hang {
+            hang::threads(rows, hang);
+        }
+    } else if let Some(launch) = exact_launch(failure) {
+        suspects::exact(rows, launch);
+        let launched = location::of_launch(launch);
+        // A launch keeps no native stack, but the failing call's is the same if it is the launch.
+        if launched.is_empty() {
+            rows.add(
+                if failure.api.contains("Launch") {
+                    "from"
+                } else {
+                    "seen at"
+                },
+                call,
+            );
+        } else {
+            let elsewhere = call
+                .first()
+                .filter(|line| Some(*line) != launched.first())
+                .cloned();
+            rows.add("from", launched);
+            rows.add("seen at", elsewhere);
+        }
+    } else if failure.attribution == Attribution::Candidates {
+        suspects::unfinished(rows, failure, " (candidates)");
+        rows.add("seen at", call.into_iter().take(1));
+    } else {
+        if let Some(code) = &failure.facts.code {
+            rows.add(
+                "kernel",
+                (!code.name.is_empty()).then(|| suspects::kernel_name(code)),
+            );
+            rows.add("library", suspects::library(code));
+        }
+        rows.add("from", call);
+    }
+}
+
+fn device(trace: &Trace, failure: &Failure) -> Option<String> {
+    let ordinal = failure.device.or_else(|| exact_launch(failure)?.device)?;
+    let device = trace
+        .devices
+        .iter()
+        .find(|device| device.ordinal == ordinal)?;
+    let lacks_code = matches!(
+        failure.diagnosis.cause,
+        Cause::GpuTooNew | Cause::GpuTooOld | Cause::BuiltForOtherGpu
+    );
+    let needs = if lacks_code { "needs " } else { "" };
+    let capability = device
+        .capability
+        .map(|capability| format!(", {needs}{capability}"));
+    Some(format!(
+        "cuda:{ordinal}, {}{}",
+        device.name,
+        capability.unwrap_or_default()
+    ))
+}
+
+/// The other call that a cause is about.
+fn earlier_calls(rows: &mut Rows, trace: &Trace, failure: &Failure) {
+    let at = |call| {
+        location::of_call(call)
+            .first()
+            .map(|line| format!(", at {line}"))
+            .unwrap_or_default()
+    };
+    if let Some(earlier) = &failure.facts.earlier {
+        let (api, code) = (&earlier.api, earlier.error.code);
+        rows.add(
+            "earlier",
+            [format!(
+                "{api} returned {} ({code}){}",
+                error::description(code),
+                at(&earlier.call)
+            )],
+        );
+    }
+    let about_init = matches!(
+        failure.diagnosis.cause,
+        Cause::MaskSetTooLate | Cause::UsedAfterFork
+    );
+    if let Some(init) = trace.init.as_ref().filter(|_| about_init) {
+        let by = if init.pid == trace.process.pid {
+            String::new()
+        } else {
+            format!(" by process {}", init.pid)
+        };
+        let first = format!("CUDA was started{by}{}", at(&init.call));
+        rows.add(
+            "init",
+            [first]
+                .into_iter()
+                .chain(location::of_call(&init.call).into_iter().skip(1)),
+        );
+    }
+}
+
+fn caveats(rows: &mut Rows, trace: &Trace, failure: &Failure) {
+    if trace.counts.echoes > 0 && error::is_fatal(failure.error.code) {
+        rows.add(
+            "echoes",
+            [format!(
+                "{} only repeated this fault",
+                counted(trace.counts.echoes, "later error")
+            )],
+        );
+    }
+    // A refused launch or a bad ordinal is certain, whatever else ran unseen.
+    if !matches!(failure.trigger, Trigger::FailedLaunch | Trigger::BadOrdinal) {
+        let gaps = trace
+            .unwatched
+            .iter()
+            .filter(|gap| gap.launches_may_be_missed);
+        rows.add(
+            "unseen",
+            gaps.take(2).map(|gap| {
+                let library = gap
+                    .library
+                    .as_ref()
+                    .map(|path| format!("{}: ", short_path(path)));
+                format!(
+                    "launches may have been missed: {}{}",
+                    library.unwrap_or_default(),
+                    gap.what
+                )
+            }),
+        );
+    }
+    if trace.mode == Mode::Markers && failure.trigger == Trigger::DeviceFault {
+        rows.add(
+            "mode",
+            ["markers, which is experimental: confirm with --mode sync".into()],
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! Lays a report out for a terminal or a log file.
+
+use std::path::Path;
+
+use super::rows::{self, Rows};
+use super::text::{inert, usable_path};
+use super::{hang, location, suspects};
+use crate::trace::{Attribution, Failure, Trace};
+
+const BOLD_RED: &str = "\x1b[1;31m";
+const BOLD: &str = "\x1b[1m";
+const CYAN: &str = "\x1b[36m";
+const RESET: &str = "\x1b[0m";
+
+/// The full report of one failure.
+pub fn failure(
+    trace: &Trace,
+    failure: &Failure,
+    trace_path: Option<&Path>,
+    colour: bool,
+) -> String {
+    let mut rows = rows::of_failure(trace, failure);
+    rows.add("trace", trace_path.map(usable_path));
+    lay_out(&rows::headline(failure), &rows, colour)
+}
+
+/// For a failure after the first few, where a full report would bury the root.
+pub fn one_line(trace: &Trace, failure: &Failure) -> String {
+    let rank = trace.process.rank.map(|rank| format!("rank {rank}: "));
+    format!(
+        "cudatrace: {}{}\n",
+        rank.unwrap_or_default(),
+        inert(&gist(failure))
+    )
+}
+
+/// The error, the kernel and the user's line. It holds nothing that differs between ranks that
+/// failed alike, such as an ordinal or a count.
+pub(super) fn gist(failure: &Failure) -> String {
+    let at = |call| {
+        location::of_call(call)
+            .first()
+            .map(|line| format!(", at {line}"))
+            .unwrap_or_default()
+    };
+    if rows::is_hang(failure) {
+        let thread = failure
+            .facts
+            .hang
+            .as_ref()
+            .and_then(|hang| hang::by_interest(hang).first().copied());
+        let place = thread.map(|thread| at(&thread.call)).unwrap_or_default();
+        return match (
+            failure.suspects.first(),
+            thread.and_then(|thread| thread.api.as_ref()),
+        ) {
+            (Some(oldest), _) => format!("waiting for {}", suspects::describe(oldest)),
+            (None, Some(api)) => format!("waiting in {api}{place}"),
+            (None, None) => format!("no unfinished kernel{place}"),
+        };
+    }
+    let Some(error) = rows::error_words(failure) else {
+        return failure.diagnosis.summary.clone();
+    };
+    match (rows::exact_launch(failure), failure.attribution) {
+        (Some(launch), _) => format!("{error} in {}", suspects::describe(launch)),
+        (None, Attribution::Candidates) => format!(
+            "{error} in unfinished work, seen by {}{}",
+            failure.api,
+            at(&failure.call)
+        ),
+        (None, _) => format!("{error} from {}{}", failure.api, at(&failure.call)),
+    }
+}
+
+/// `headline` must be inert.
+pub(super) fn lay_out(headline: &str, rows: &Rows, colour: bool) -> String {
+    let [name, strong, label_style, reset] = match colour {
+        true => [BOLD_RED, BOLD, CYAN, RESET],
+        false => [""; 4],
+    };
+    let mut report = format!("{name}cudatrace:{reset} {strong}{headline}{reset}\n");
+    for (label, line) in rows.lines() {
+        report += &format!("  {label_style}{label:8}{reset} {line}\n");
+    }
+    report
+}

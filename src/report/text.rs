@@ -1,0 +1,111 @@
+//! Words, numbers and paths as a report spells them.
+
+use std::path::Path;
+
+use crate::trace::redact::paths::{below, normalise, within_package};
+
+/// Long enough for any sentence of ours, short enough that a forged trace cannot fill the screen.
+const LONGEST_LINE: usize = 600;
+
+/// `text` on one line, with nothing that a terminal or an editor would act on.
+pub fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len().min(LONGEST_LINE));
+    for letter in clip(text, LONGEST_LINE).chars() {
+        let steers_layout = matches!(
+            letter,
+            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}'
+        );
+        if letter.is_control() || steers_layout {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+/// At most `limit` characters of `text`, and `...` for the rest.
+pub fn clip(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}...", text.get(..end).unwrap_or(text)),
+        None => text.into(),
+    }
+}
+
+/// Such as `4,112`.
+pub fn number(value: u64) -> String {
+    match value {
+        0..1000 => value.to_string(),
+        _ => format!("{},{:03}", number(value / 1000), value % 1000),
+    }
+}
+
+/// Such as `1 launch` and `2 launches`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") || noun.ends_with('s') || noun.ends_with("echo") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(count))
+}
+
+/// A source file or library, relative to its package or the working folder where it can be.
+pub fn short_path(path: &str) -> String {
+    if !path.starts_with('/') {
+        return path.into();
+    }
+    let path = normalise(path);
+    if let Some(rest) = within_package(&path).or_else(|| in_working_folder(&path)) {
+        return rest.into();
+    }
+    match path.rmatch_indices('/').nth(2) {
+        Some((start, _)) if path.len() > 60 => format!("...{}", path.get(start..).unwrap_or(&path)),
+        _ => path,
+    }
+}
+
+/// A path that the reader will open, and so never cut.
+pub fn usable_path(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    match in_working_folder(&path) {
+        Some("") => ".".into(),
+        Some(rest) => format!("./{rest}"),
+        None => path.into_owned(),
+    }
+}
+
+fn in_working_folder<'a>(path: &'a str) -> Option<&'a str> {
+    below(path, std::env::current_dir().ok()?.to_str()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_overrides_and_newlines_become_text() {
+        assert_eq!(
+            inert("a\x1b[2J\u{9b}\u{202e}\r\né\"\\"),
+            "a\\u{1b}[2J\\u{9b}\\u{202e}\\r\\né\"\\"
+        );
+    }
+
+    #[test]
+    fn numbers_are_grouped_and_nouns_agree() {
+        assert_eq!(counted(1, "launch"), "1 launch");
+        assert_eq!(counted(1_004_012, "launch"), "1,004,012 launches");
+        assert_eq!(counted(0, "rank"), "0 ranks");
+    }
+
+    #[test]
+    fn paths_are_shortened_to_their_package() {
+        let path = "/env/lib/python3.8/site-packages/torch/lib/../../nvidia/lib/libcublas.so";
+        assert_eq!(short_path(path), "nvidia/lib/libcublas.so");
+        assert_eq!(
+            short_path("/usr/lib/python3.8/runpy.py"),
+            "python3.8/runpy.py"
+        );
+        assert_eq!(short_path("/srv/train.py"), "/srv/train.py");
+    }
+}

@@ -1,0 +1,176 @@
+//! Makes a trace safe to attach to a public issue.
+//!
+//! The trace is walked as JSON, and every string is scrubbed as prose unless its key is known to
+//! hold something else. So a field that is added later is covered without a change here.
+
+mod identity;
+mod ids;
+mod names;
+pub mod paths;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use serde_json::Value;
+
+use super::environment::{FOLDER_LISTS, MASKS};
+use super::{CallRecord, Gap, Trace};
+use crate::config::Redaction;
+use identity::{Identity, Reach};
+use text::Scrubber;
+
+pub struct Redactor {
+    level: Redaction,
+    identity: Identity,
+}
+
+/// What a string holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    /// Words of cudatrace's own choosing.
+    Fixed,
+    Host,
+    Uuid,
+    Path,
+    FolderList,
+    Mask,
+    Version,
+    /// The name of a kernel, function, package or device.
+    Code,
+    Prose,
+}
+
+impl Field {
+    fn of(parent: &str, key: &str) -> Self {
+        match (parent, key) {
+            (
+                _,
+                "api" | "driver_api" | "attribution" | "trigger" | "cause" | "certainty" | "label"
+                | "problem",
+            )
+            | (
+                _,
+                "cudatrace" | "mode" | "redaction" | "manager" | "watched" | "targets"
+                | "capability",
+            )
+            | (_, "ptx_version" | "cuda_version" | "runtime_version" | "runtime_versions")
+            | ("error", "name") => Self::Fixed,
+            (_, "host") => Self::Host,
+            (_, "uuid") => Self::Uuid,
+            (_, "file" | "library" | "path" | "program") => Self::Path,
+            (_, "mask") => Self::Mask,
+            (_, "version" | "python_version" | "release" | "kernel_module" | "os") => Self::Version,
+            ("threads", "name") => Self::Prose,
+            (_, "name" | "mangled" | "function" | "kernel") => Self::Code,
+            _ if MASKS.contains(&key) => Self::Mask,
+            _ if FOLDER_LISTS.contains(&key) => Self::FolderList,
+            _ => Self::Prose,
+        }
+    }
+}
+
+impl Redactor {
+    /// Learns who and where the process is, at the time of this call.
+    pub fn for_this_process(level: Redaction) -> Self {
+        Self {
+            level,
+            identity: Identity::of_this_process(),
+        }
+    }
+
+    /// Whether a trace's `process.host` is this host, by name or by alias.
+    pub fn is_this_host(&self, host: &str) -> bool {
+        host == self.identity.host || host == self.identity.alias("host", &self.identity.host)
+    }
+
+    pub fn trace(&self, trace: &Trace) -> Trace {
+        let redacted = match self.level {
+            Redaction::Off => Ok(trace.clone()),
+            _ => self.scrub(trace),
+        };
+        // An empty trace is better than one that leaks.
+        let redacted = redacted.unwrap_or_else(|_| Trace {
+            format: trace.format,
+            unwatched: vec![Gap {
+                what: "the trace could not be redacted, so it was left empty".into(),
+                ..Gap::default()
+            }],
+            ..Trace::default()
+        });
+        Trace {
+            redaction: self.level,
+            ..redacted
+        }
+    }
+
+    /// For a line of the `--log-all` file. It names no library, so no kernel counts as public.
+    pub fn call(&self, call: &mut CallRecord) {
+        let Some(kernel) = &mut call.kernel else {
+            return;
+        };
+        match self.level {
+            Redaction::Off => {}
+            Redaction::Standard => {
+                *kernel = Scrubber::new(&self.identity).text(kernel, Reach::Code)
+            }
+            Redaction::Names => *kernel = self.identity.alias("kernel", kernel),
+        }
+    }
+
+    fn scrub(&self, trace: &Trace) -> serde_json::Result<Trace> {
+        let mut json = serde_json::to_value(trace)?;
+        let mut scrubber = Scrubber::new(&self.identity);
+        if self.level == Redaction::Names {
+            names::alias_private(&mut json, &mut scrubber);
+        }
+        // Sentences quote what the fields hold, so the fields are learnt first.
+        each_string(&mut json, "", "", &mut |field, text| match field {
+            Field::Path => scrubber.learn_path(text),
+            Field::FolderList => text
+                .split(':')
+                .for_each(|folder| scrubber.learn_folder(folder)),
+            Field::Mask => scrubber.learn_mask(text),
+            Field::Version => scrubber.learn_version(text),
+            _ => {}
+        });
+        each_string(&mut json, "", "", &mut |field, text| {
+            *text = match field {
+                Field::Fixed => return,
+                _ if text.is_empty() => return,
+                Field::Host => self.identity.alias("host", text),
+                Field::Uuid => ids::device(&self.identity, text),
+                Field::Path => scrubber.file(text),
+                Field::FolderList => {
+                    let folders = text.split(':').map(|folder| scrubber.folder(folder));
+                    folders.collect::<Vec<_>>().join(":")
+                }
+                Field::Mask => ids::mask(&self.identity, text),
+                Field::Version | Field::Code => scrubber.text(text, Reach::Code),
+                Field::Prose => scrubber.text(text, Reach::Prose),
+            };
+        });
+        serde_json::from_value(json)
+    }
+}
+
+fn each_string(
+    value: &mut Value,
+    parent: &str,
+    key: &str,
+    visit: &mut impl FnMut(Field, &mut String),
+) {
+    match value {
+        Value::String(text) => visit(Field::of(parent, key), text),
+        Value::Array(items) => {
+            for item in items {
+                each_string(item, parent, key, visit);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, item) in fields {
+                each_string(item, key, name, visit);
+            }
+        }
+        _ => {}
+    }
+}

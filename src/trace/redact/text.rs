@@ -1,0 +1,265 @@
+//! Rewrites paths and free text. One pass, so that an alias is never itself rewritten.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::identity::{Identity, Reach, is_ordinary};
+use super::ids;
+use super::paths::{self, Place, normalise};
+
+/// A stretch of text to replace: its length in bytes, and what takes its place.
+type Match = Option<(usize, String)>;
+
+pub struct Scrubber<'a> {
+    pub identity: &'a Identity,
+    /// Paths from the trace's fields. Knowing them, a space in one does not end it.
+    files: BTreeSet<String>,
+    folders: BTreeSet<String>,
+    /// A package's version can look like an IPv4 address.
+    versions: BTreeSet<String>,
+    /// Whole words that sentences may quote, with their aliases.
+    quoted: BTreeMap<String, String>,
+    /// The aliases of private files, by normalised path.
+    private_files: BTreeMap<String, String>,
+}
+
+impl<'a> Scrubber<'a> {
+    pub fn new(identity: &'a Identity) -> Self {
+        Self {
+            identity,
+            files: BTreeSet::new(),
+            folders: BTreeSet::new(),
+            versions: BTreeSet::new(),
+            quoted: BTreeMap::new(),
+            private_files: BTreeMap::new(),
+        }
+    }
+
+    pub fn learn_path(&mut self, path: &str) {
+        if let Some((folder, _)) = path.rsplit_once('/') {
+            self.learn_folder(folder);
+            self.files.insert(path.into());
+        }
+    }
+
+    pub fn learn_folder(&mut self, folder: &str) {
+        if folder.len() > 1 && folder.starts_with('/') {
+            self.folders.insert(folder.into());
+        }
+    }
+
+    pub fn learn_version(&mut self, version: &str) {
+        self.versions.insert(version.into());
+    }
+
+    pub fn learn_mask(&mut self, mask: &str) {
+        for entry in mask.split(',').map(str::trim) {
+            let Some(alias) = ids::mask_entry(self.identity, entry) else {
+                continue;
+            };
+            self.learn_word(entry, &alias);
+            self.learn_word(format!("{entry:?}").trim_matches('"'), &alias);
+        }
+    }
+
+    pub fn learn_word(&mut self, word: &str, alias: &str) {
+        if word.contains(char::is_alphanumeric) && !is_ordinary(word) {
+            self.quoted
+                .entry(word.into())
+                .or_insert_with(|| alias.into());
+        }
+    }
+
+    pub fn learn_private_file(&mut self, path: &str, alias: &str) {
+        self.private_files.insert(normalise(path), alias.into());
+    }
+
+    pub fn file(&self, path: &str) -> String {
+        self.path(path, true)
+    }
+
+    pub fn folder(&self, path: &str) -> String {
+        self.path(path, false)
+    }
+
+    fn path(&self, given: &str, is_file: bool) -> String {
+        if let Some(alias) = self.private_files.get(&normalise(given)) {
+            return alias.clone();
+        }
+        if !given.contains('/') {
+            return self.words(given, Reach::Prose);
+        }
+        let identity = self.identity;
+        let path = normalise(&match (
+            given.strip_prefix("~/"),
+            &identity.home,
+            &identity.working_folder,
+        ) {
+            (Some(rest), Some(home), _) => format!("{home}/{rest}"),
+            // Python's made-up file names, such as `<decorator /home/x/y.py>`, can hold a path.
+            _ if given.starts_with('<') => return self.text(given, Reach::Prose),
+            (_, _, Some(folder)) if !given.starts_with('/') => format!("{folder}/{given}"),
+            _ => given.into(),
+        });
+        match paths::place(identity, &path) {
+            Place::Package(rest) => self.words(rest, Reach::Code),
+            Place::System => self.words(&path, Reach::Code),
+            Place::Environment(label, "") => label.into(),
+            Place::Environment(label, rest) => format!("{label}/{}", self.words(rest, Reach::Code)),
+            Place::WorkingFolder("") => ".".into(),
+            Place::WorkingFolder(rest) => match rest.rsplit_once('/') {
+                Some((folder, name)) => {
+                    format!("{}/{}", self.words(folder, Reach::Folder), self.file(name))
+                }
+                None => self.file(rest),
+            },
+            Place::Elsewhere => match path.rsplit_once('/').filter(|_| is_file) {
+                Some((folder, name)) => format!(
+                    "{}/{}",
+                    paths::alias_folder(identity, folder),
+                    self.file(name)
+                ),
+                None => paths::alias_folder(identity, &path),
+            },
+        }
+    }
+
+    pub fn text(&self, text: &str, reach: Reach) -> String {
+        replace(text, |before, rest| {
+            self.path_at(before, rest)
+                .or_else(|| {
+                    self.quoted_at(before, rest)
+                        .filter(|_| reach != Reach::Code)
+                })
+                .or_else(|| self.word_at(before, rest, reach))
+                .or_else(|| self.id_at(before, rest))
+        })
+    }
+
+    /// For the parts of a path that stay.
+    fn words(&self, text: &str, reach: Reach) -> String {
+        replace(text, |before, rest| {
+            self.word_at(before, rest, reach)
+                .or_else(|| self.id_at(before, rest))
+        })
+    }
+
+    fn path_at(&self, before: &str, rest: &str) -> Match {
+        let start = ["/", "~/", "../"]
+            .iter()
+            .find_map(|start| rest.strip_prefix(start))?;
+        let identity = self.identity;
+        let own_folders = || {
+            identity
+                .home
+                .iter()
+                .chain(&identity.working_folder)
+                .chain(&self.folders)
+        };
+        let known = own_folders()
+            .chain(&self.files)
+            .filter(|known| known.len() > 1 && rest.starts_with(*known))
+            .map(String::len)
+            .max();
+        // Not `and/or`, `operator/` or a URL's path, but `-L/home/x/lib` and `file:///home/x`.
+        let last_word = before.rsplit(ends_path).next().unwrap_or_default();
+        let after_flag = last_word.len() == 2 && last_word.starts_with('-');
+        let starts_word = last_word.is_empty() || after_flag || before.ends_with("://");
+        let deep = known
+            .and_then(|length| rest.get(1..length))
+            .is_some_and(|path| path.contains('/'));
+        if !(starts_word || deep)
+            || start.is_empty()
+            || start.starts_with(|next| next == '/' || ends_path(next))
+        {
+            return None;
+        }
+        let (head, tail) = rest.split_at_checked(known.unwrap_or(0))?;
+        let tail = tail.split(ends_path).next()?.trim_end_matches('.');
+        let path = rest
+            .get(..head.len() + tail.len())
+            .filter(|path| !path.is_empty())?;
+        // A folder's last name is as private as its others, so a file must look like one.
+        let is_folder = own_folders().any(|folder| folder == path);
+        let is_file = self.files.contains(path) || (!is_folder && looks_like_file(path));
+        Some((path.len(), self.path(path, is_file)))
+    }
+
+    fn quoted_at(&self, before: &str, rest: &str) -> Match {
+        let in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+        if before.ends_with(in_word) {
+            return None;
+        }
+        // In sorted order a word comes after its own beginnings, so the last match is the longest.
+        let (word, alias) = self.quoted.iter().rev().find(|(word, _)| {
+            rest.strip_prefix(*word)
+                .is_some_and(|after| !after.starts_with(in_word))
+        })?;
+        Some((word.len(), alias.clone()))
+    }
+
+    fn word_at(&self, before: &str, rest: &str, reach: Reach) -> Match {
+        let word = self.identity.words.iter().find(|word| {
+            let Some((found, after)) = rest.split_at_checked(word.text.len()) else {
+                return false;
+            };
+            if !found.eq_ignore_ascii_case(&word.text) {
+                return false;
+            }
+            // A mangled name puts a length before each word and a capital after it.
+            let joins = |letter: char| match word.text.len() {
+                0..7 => letter.is_alphanumeric(),
+                _ => letter.is_lowercase(),
+            };
+            let whole = word.text.starts_with('_')
+                || (!before.ends_with(joins) && !after.starts_with(joins));
+            whole && (word.reach >= reach || before.ends_with('@') || after.starts_with('@'))
+        })?;
+        Some((word.text.len(), word.alias.clone()))
+    }
+
+    fn id_at(&self, before: &str, rest: &str) -> Match {
+        if before.ends_with(|last: char| last.is_alphanumeric() || last == '.') {
+            return None;
+        }
+        ids::at_start(self.identity, rest).filter(|(length, _)| {
+            let found = rest.get(..*length).unwrap_or_default();
+            !self.versions.iter().any(|version| version.contains(found))
+        })
+    }
+}
+
+fn ends_path(letter: char) -> bool {
+    letter.is_whitespace() || "\"'`()[]<>,;:=".contains(letter)
+}
+
+fn looks_like_file(path: &str) -> bool {
+    let code = [
+        "so", "py", "c", "cc", "cpp", "cu", "cuh", "h", "hpp", "ptx", "cubin", "fatbin",
+    ];
+    paths::base_name(path)
+        .split('.')
+        .skip(1)
+        .any(|ending| code.contains(&ending))
+}
+
+/// Offers `find` each place in `text`, as what comes before it and what starts there.
+fn replace(text: &str, find: impl Fn(&str, &str) -> Match) -> String {
+    let mut result = String::with_capacity(text.len());
+    let mut done = 0;
+    while let Some((before, rest)) = text.split_at_checked(done) {
+        let Some(letter) = rest.chars().next() else {
+            break;
+        };
+        match find(before, rest) {
+            Some((length @ 1.., replacement)) => {
+                result.push_str(&replacement);
+                done += length;
+            }
+            _ => {
+                result.push(letter);
+                done += letter.len_utf8();
+            }
+        }
+    }
+    result
+}
