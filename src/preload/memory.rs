@@ -1,0 +1,144 @@
+//! Reading this process's memory at addresses that may be bad, without ever faulting.
+//!
+//! The kernel does the copying, and answers a bad address with an error. These calls set `errno`.
+
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use libc::iovec;
+
+pub const PAGE_SIZE: usize = 4096;
+/// How many pieces go into one system call. Their list is on the stack.
+const BATCH: usize = 64;
+
+/// A sandbox has refused `process_vm_readv`.
+static FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// Copies from `address` until `into` is full or a page cannot be read, and returns the count.
+pub fn read(address: usize, into: &mut [u8]) -> usize {
+    let length = into.len().min(usize::MAX - address);
+    let into = &mut into[..length];
+    if into.is_empty() {
+        return 0;
+    }
+    read_directly(&[piece(address, length)], into).unwrap_or_else(|| read_by_pipe(address, into))
+}
+
+/// Fills each block from its address, in few system calls, and returns how many leading blocks
+/// were read in full.
+pub fn read_blocks<const SIZE: usize>(addresses: &[usize], blocks: &mut [[u8; SIZE]]) -> usize {
+    let mut done = 0;
+    for (addresses, blocks) in addresses.chunks(BATCH).zip(blocks.chunks_mut(BATCH)) {
+        let mut pieces = [piece(0, SIZE); BATCH];
+        for (slot, &address) in pieces.iter_mut().zip(addresses) {
+            *slot = piece(address, SIZE);
+        }
+        let count = match read_directly(&pieces[..addresses.len()], blocks.as_flattened_mut()) {
+            Some(bytes) => bytes / SIZE,
+            None => (addresses.iter().zip(blocks))
+                .map(|(&address, block)| read_by_pipe(address, block))
+                .take_while(|&bytes| bytes == SIZE)
+                .count(),
+        };
+        done += count;
+        if count < addresses.len() {
+            break;
+        }
+    }
+    done
+}
+
+fn piece(address: usize, length: usize) -> iovec {
+    iovec {
+        iov_base: address as *mut _,
+        iov_len: length,
+    }
+}
+
+/// Gives `None` where the call is not allowed.
+fn read_directly(pieces: &[iovec], into: &mut [u8]) -> Option<usize> {
+    if FORBIDDEN.load(Relaxed) {
+        return None;
+    }
+    let local = piece(into.as_mut_ptr() as usize, into.len());
+    // SAFETY: the kernel writes only to `into`, and checks the other addresses itself. The
+    // thread's id names our memory even after the main thread has exited; the process's does not.
+    let count = unsafe {
+        let thread = libc::syscall(libc::SYS_gettid) as libc::pid_t;
+        libc::process_vm_readv(thread, &local, 1, pieces.as_ptr(), pieces.len() as _, 0)
+    };
+    if let Ok(count) = usize::try_from(count) {
+        return Some(count);
+    }
+    match io::Error::last_os_error().raw_os_error() {
+        Some(libc::EFAULT) => Some(0),
+        Some(libc::ENOMEM | libc::EINVAL) => None,
+        _ => {
+            FORBIDDEN.store(true, Relaxed);
+            None
+        }
+    }
+}
+
+/// The pipe is new each time, because the program may close or reuse any descriptor that we keep.
+fn read_by_pipe(address: usize, into: &mut [u8]) -> usize {
+    let Ok((mut reader, writer)) = io::pipe() else {
+        return 0;
+    };
+    let mut done = 0;
+    while done < into.len() {
+        let from = address.wrapping_add(done);
+        // One page at most, which an empty pipe always takes without blocking.
+        let length = (PAGE_SIZE - from % PAGE_SIZE).min(into.len() - done);
+        // SAFETY: `write` only reads, and the kernel checks the address.
+        let written = unsafe { libc::write(writer.as_raw_fd(), from as *const _, length) };
+        if written != length as isize || reader.read_exact(&mut into[done..done + length]).is_err()
+        {
+            break;
+        }
+        done += length;
+    }
+    done
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two pages of sevens, then one that cannot be read.
+    fn pages() -> usize {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let writable = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: only the new mapping is touched.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), 3 * PAGE_SIZE, 0, flags, -1, 0);
+            assert_eq!(libc::mprotect(start, 2 * PAGE_SIZE, writable), 0);
+            start.write_bytes(7, 2 * PAGE_SIZE);
+            start as usize
+        }
+    }
+
+    #[test]
+    fn both_ways_stop_at_a_bad_page() {
+        let start = pages();
+        for way in [read, read_by_pipe] {
+            let mut bytes = vec![0; 3 * PAGE_SIZE];
+            let count = way(start + 10, &mut bytes);
+            assert_eq!(bytes[..count], [7; 2 * PAGE_SIZE - 10]);
+            for bad in [0, start + 2 * PAGE_SIZE, 1 << 63, usize::MAX - 3] {
+                assert_eq!(way(bad, &mut bytes), 0, "{bad:#x}");
+            }
+        }
+    }
+
+    #[test]
+    fn blocks_are_read_up_to_the_first_bad_one() {
+        let start = pages();
+        let mut addresses = vec![start; 100];
+        addresses[70] = start + 2 * PAGE_SIZE;
+        let mut blocks = vec![[0; 16]; 100];
+        assert_eq!(read_blocks(&addresses, &mut blocks), 70);
+        assert_eq!(blocks[..70], [[7; 16]; 70]);
+    }
+}

@@ -1,0 +1,257 @@
+//! Native stacks: cheap to capture, and named only when something has failed.
+
+use std::ffi::c_void;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use object::LittleEndian as LE;
+use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
+
+use super::loaded::{self, Object};
+use crate::cuda::kernel_name;
+use crate::preload::elf_file::{self, ElfFile};
+use crate::trace::NativeFrame;
+
+/// A deeper stack keeps its innermost frames.
+const MOST_FRAMES: usize = 128;
+/// Bounds a walk over damaged unwinding tables.
+const MOST_CALLERS: usize = 4096;
+/// Source lines are not looked up in more debug information than this. Compressed information
+/// has to be inflated whole.
+const LARGEST_DEBUG_INFO: u64 = 1 << 30;
+const LARGEST_COMPRESSED_DEBUG_INFO: u64 = 64 << 20;
+
+/// Guards the backtrace crate's cache, and holds the objects that it knows of: it lists them once,
+/// on first use. Nobody waits for this lock, so a fork that leaves it held costs only source lines.
+static DEBUG_INFO_CACHE: Mutex<Option<Vec<Object>>> = Mutex::new(None);
+
+/// Return addresses, innermost first.
+#[derive(Clone, Debug, Default)]
+pub struct Addresses(Vec<usize>);
+
+pub fn capture() -> Addresses {
+    let mut addresses = Vec::with_capacity(MOST_FRAMES);
+    callers(|address| {
+        addresses.push(address);
+        addresses.len() < MOST_FRAMES
+    });
+    Addresses(addresses)
+}
+
+/// Visits return addresses outwards, our own among them, until `visit` returns false.
+pub fn callers(mut visit: impl FnMut(usize) -> bool) {
+    let mut count = 0;
+    let each = |frame: &backtrace::Frame| {
+        count += 1;
+        count <= MOST_CALLERS && !frame.ip().is_null() && visit(frame.ip() as usize)
+    };
+    // SAFETY: on Linux this is the system's unwinder, which needs no lock around it.
+    unsafe { backtrace::trace_unsynchronized(each) };
+}
+
+/// Innermost last, without this library's frames. Needs a large stack.
+pub fn symbolise(addresses: &Addresses) -> Vec<NativeFrame> {
+    let own_code = symbolise as fn(&Addresses) -> Vec<NativeFrame> as usize;
+    symbolise_without(&addresses.0, own_code)
+}
+
+fn symbolise_without(addresses: &[usize], hidden: usize) -> Vec<NativeFrame> {
+    let unknown = |&address: &usize| NativeFrame {
+        offset: address as u64,
+        ..NativeFrame::default()
+    };
+    let mut frames: Vec<_> = addresses
+        .iter()
+        .map(|address| vec![unknown(address)])
+        .collect();
+    let objects = loaded::objects();
+    let mut cache = DEBUG_INFO_CACHE.try_lock().ok();
+
+    // An object at a time, so that each file is read once.
+    for object in &objects {
+        let (slots, inside): (Vec<_>, Vec<usize>) = (frames.iter_mut().zip(addresses))
+            .filter(|&(_, &address)| object.contains(address))
+            .unzip();
+        if inside.is_empty() || object.contains(hidden) {
+            slots.into_iter().for_each(Vec::clear);
+            continue;
+        }
+        let (library, file) = open(object);
+        let symbols = file
+            .as_ref()
+            .map(|file| symbol_names(file, object, &inside))
+            .unwrap_or_default();
+        let known = cache
+            .as_deref_mut()
+            .filter(|_| file.as_ref().is_some_and(may_have_lines));
+        let has_lines = known.is_some_and(|known| {
+            known
+                .get_or_insert_with(|| objects.clone())
+                .contains(object)
+        });
+        for (index, (slot, address)) in slots.into_iter().zip(inside).enumerate() {
+            let plain = NativeFrame {
+                library: Some(library.to_string_lossy().into_owned()),
+                offset: address.wrapping_sub(object.bias) as u64,
+                function: symbols.get(index).cloned().flatten(),
+                ..NativeFrame::default()
+            };
+            *slot = if has_lines {
+                with_lines(plain, address)
+            } else {
+                vec![plain]
+            };
+        }
+    }
+    frames.into_iter().flatten().rev().collect()
+}
+
+/// The object's path, and its file unless that has gone or been replaced.
+fn open(object: &Object) -> (PathBuf, Option<ElfFile>) {
+    let program = Path::new("/proc/self/exe");
+    let (shown, opened) = match object.name.as_os_str().is_empty() {
+        true => (
+            program
+                .read_link()
+                .unwrap_or_else(|_| "(the program)".into()),
+            program,
+        ),
+        false => (object.name.clone(), object.name.as_path()),
+    };
+    (
+        shown,
+        ElfFile::open(opened).filter(|file| file.is_loaded_at(object.bias)),
+    )
+}
+
+/// Only a symbol whose extent holds the call counts: in a stripped file the nearest one is
+/// usually some other function.
+fn symbol_names(file: &ElfFile, object: &Object, addresses: &[usize]) -> Vec<Option<String>> {
+    let Some(table) = file
+        .symbol_table(SHT_SYMTAB)
+        .or_else(|| file.symbol_table(SHT_DYNSYM))
+    else {
+        return Vec::new();
+    };
+    // The call is just before the address that it returns to.
+    let call = |address: &usize| address.wrapping_sub(object.bias).wrapping_sub(1) as u64;
+    let calls: Vec<u64> = addresses.iter().map(call).collect();
+    let mut symbols = vec![None; calls.len()];
+    file.each_symbol(table, |symbol| {
+        let Some(extent) = elf_file::function_extent(symbol) else {
+            return;
+        };
+        for (found, call) in symbols.iter_mut().zip(&calls) {
+            // Local symbols come first, so a public alias wins.
+            if extent.contains(call) {
+                *found = Some(*symbol);
+            }
+        }
+    });
+    let name = |symbol: Option<_>| Some(demangle(&file.symbol_name(table, &symbol?)?));
+    symbols.into_iter().map(name).collect()
+}
+
+/// Whether to ask the backtrace crate, which sorts a whole symbol table before it answers.
+fn may_have_lines(file: &ElfFile) -> bool {
+    let Some(info) = file.section(".debug_info") else {
+        return file.section(".gnu_debuglink").is_some();
+    };
+    let is_compressed = info.sh_flags.get(LE) & u64::from(SHF_COMPRESSED) != 0;
+    let limit = if is_compressed {
+        LARGEST_COMPRESSED_DEBUG_INFO
+    } else {
+        LARGEST_DEBUG_INFO
+    };
+    info.sh_size.get(LE) <= limit
+}
+
+/// The frame and those inlined into it, innermost first. The caller holds [`DEBUG_INFO_CACHE`].
+fn with_lines(plain: NativeFrame, address: usize) -> Vec<NativeFrame> {
+    let mut frames = Vec::new();
+    let each = |symbol: &backtrace::Symbol| {
+        frames.push(NativeFrame {
+            function: symbol.name().and_then(|name| name.as_str()).map(demangle),
+            file: symbol
+                .filename()
+                .map(|file| file.to_string_lossy().into_owned()),
+            line: symbol.lineno(),
+            ..plain.clone()
+        });
+    };
+    // SAFETY: the caller's lock keeps every other thread out of the crate's cache.
+    unsafe { backtrace::resolve_unsynchronized(address as *mut c_void, each) };
+    match frames.last_mut() {
+        // Debug information may hold only a function's bare name.
+        Some(outermost) => outermost.function = plain.function.or(outermost.function.take()),
+        None => frames.push(plain),
+    }
+    frames
+}
+
+fn demangle(name: &str) -> String {
+    let as_rust = format!("{:#}", backtrace::SymbolName::new(name.as_bytes()));
+    // Rust's older mangling is also valid as C++'s, but ends in a hash.
+    let is_rust = name.starts_with("_R") || name.contains("17h") && as_rust != name;
+    if is_rust {
+        as_rust
+    } else {
+        kernel_name::demangle(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[inline(always)]
+    fn inlined_callee() -> (Addresses, u32) {
+        (capture(), line!())
+    }
+
+    #[test]
+    fn frames_have_names_and_lines_and_ours_can_be_left_out() {
+        let ((addresses, inner_line), outer_line) = (inlined_callee(), line!());
+        let frames = symbolise_without(&addresses.0, 0);
+        let is_callee = |frame: &NativeFrame| {
+            frame
+                .function
+                .as_ref()
+                .is_some_and(|name| name.ends_with("inlined_callee"))
+        };
+        let callee = frames.iter().position(is_callee).unwrap();
+        let (outer, inner) = (&frames[callee - 1], &frames[callee]);
+        assert_eq!(
+            (outer.line, inner.line),
+            (Some(outer_line), Some(inner_line))
+        );
+        assert!(
+            outer
+                .function
+                .as_ref()
+                .unwrap()
+                .ends_with("::frames_have_names_and_lines_and_ours_can_be_left_out")
+        );
+        assert!(inner.file.as_ref().unwrap().ends_with("native.rs"));
+        assert_eq!(
+            inner.library.as_deref(),
+            std::env::current_exe().unwrap().to_str()
+        );
+
+        let others = symbolise(&addresses);
+        assert!(!others.is_empty());
+        assert!(others.iter().all(|frame| frame.library != inner.library));
+    }
+
+    #[test]
+    fn an_address_in_no_object_stays_a_number() {
+        let frames = symbolise(&Addresses(vec![16]));
+        assert_eq!(
+            frames,
+            [NativeFrame {
+                offset: 16,
+                ..NativeFrame::default()
+            }]
+        );
+    }
+}

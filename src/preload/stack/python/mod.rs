@@ -1,0 +1,166 @@
+//! Python stacks, taken without the GIL.
+//!
+//! A launch pays for a walk of its thread's frames and a comparison with the previous walk. Names
+//! and lines are copied the first time that a position is seen, so a [`StackId`] outlives the code
+//! that it came from, and stays good in a forked child.
+
+mod interner;
+mod interpreter;
+mod lifetimes;
+mod readers;
+mod tables;
+mod threads;
+mod waiting;
+
+use interner::Interner;
+use interpreter::Interpreter;
+use readers::Unchecked;
+use waiting::Waiting;
+
+use crate::python::frames::{self, Position};
+use crate::trace::PythonFrame;
+
+/// Beyond this many frames a stack's outer end is not looked for.
+const DEEPEST_WALK: usize = 1 << 20;
+/// While there is no Python, a thread looks for one again after at most this many launches.
+const LONGEST_PAUSE: u32 = 4096;
+
+/// A stack that can be resolved at any later time. The default is no stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StackId(u32);
+
+impl StackId {
+    const FROM_WAITING_THREAD: u32 = 1 << 31;
+
+    fn own(node: tables::Node) -> Self {
+        Self(node.0)
+    }
+
+    fn of_waiting_thread(node: tables::Node) -> Self {
+        match node {
+            tables::Node::ROOT => Self::default(),
+            _ => Self(node.0 | Self::FROM_WAITING_THREAD),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PythonStack {
+    /// Innermost last. Where frames were left out there is one whose file is `...`.
+    pub frames: Vec<PythonFrame>,
+    pub from_waiting_thread: bool,
+}
+
+/// One thread's means of capturing its stacks. It holds no memory until it meets Python.
+#[derive(Default)]
+pub struct Walker {
+    launches_without_python: u32,
+    caches: Option<Box<Caches>>,
+}
+
+#[derive(Default)]
+struct Caches {
+    positions: Vec<Position>,
+    interner: Interner,
+    waiting: Option<Box<Waiting>>,
+}
+
+impl Walker {
+    /// The calling thread's stack or, if it has none, that of the thread waiting for it.
+    #[inline]
+    pub fn capture(&mut self) -> StackId {
+        if interpreter::is_absent() {
+            let launches = self.launches_without_python.wrapping_add(1);
+            self.launches_without_python = launches;
+            if launches > LONGEST_PAUSE && !launches.is_multiple_of(LONGEST_PAUSE) {
+                return StackId::default();
+            }
+        }
+        self.capture_if_python()
+    }
+
+    fn capture_if_python(&mut self) -> StackId {
+        let Some(python) = interpreter::find() else {
+            return StackId::default();
+        };
+        let caches = self.caches.get_or_insert_default();
+        let thread = python.this_thread();
+        if !python.is_running() {
+            return caches.capture_at_exit(python, thread);
+        }
+        if thread != 0 {
+            // SAFETY: only this thread changes its own frames, and it is here. The interpreter
+            // frees them under a thread only after it stops running.
+            let mut memory = unsafe { Unchecked::new() };
+            let positions = &mut caches.positions;
+            frames::walk(&mut memory, python.layout, thread, DEEPEST_WALK, positions);
+            if !positions.is_empty() {
+                waiting::note_launcher(thread);
+                return StackId::own(caches.interner.intern(python, positions));
+            }
+        }
+        StackId::of_waiting_thread(caches.waiting.get_or_insert_default().stack(python))
+    }
+}
+
+impl Caches {
+    /// Finalising frees the state of every thread but the one that does it.
+    #[cold]
+    fn capture_at_exit(&mut self, python: &Interpreter, thread: usize) -> StackId {
+        match threads::own_stack(python, thread) {
+            Some(positions) => StackId::own(self.interner.intern(python, &positions)),
+            None => StackId::default(),
+        }
+    }
+}
+
+pub fn resolve(id: StackId) -> PythonStack {
+    let frames = tables::frames(tables::Node(id.0 & !StackId::FROM_WAITING_THREAD));
+    PythonStack {
+        from_waiting_thread: id.0 & StackId::FROM_WAITING_THREAD != 0 && !frames.is_empty(),
+        frames,
+    }
+}
+
+/// What a capture would give now, but whole even when the tables are full. For a failing call.
+pub fn current() -> PythonStack {
+    let Some(python) = interpreter::find() else {
+        return PythonStack::default();
+    };
+    match threads::own_stack(python, python.this_thread()) {
+        Some(positions) if !positions.is_empty() => PythonStack {
+            frames: threads::describe(python, &positions),
+            from_waiting_thread: false,
+        },
+        _ => resolve(Walker::default().capture()),
+    }
+}
+
+/// Each thread that is running Python code, by its kernel id, oldest first.
+pub fn all_threads() -> Vec<(u32, Vec<PythonFrame>)> {
+    interpreter::find().map_or_else(Vec::new, threads::all_stacks)
+}
+
+/// Such as `3.12.4`, or `3.14.0t` for a free-threaded build.
+pub fn version() -> Option<String> {
+    Some(interpreter::discovery()?.version.clone())
+}
+
+/// Why this process's Python frames are left out.
+pub fn unsupported() -> Option<String> {
+    interpreter::discovery()?
+        .interpreter
+        .as_ref()
+        .err()
+        .cloned()
+}
+
+/// Makes the next capture look for Python again, if none has been found. One atomic operation.
+pub fn notice_new_library() {
+    interpreter::look_again();
+}
+
+/// Async-signal-safe.
+pub fn reset_after_fork() {
+    tables::forget_index();
+}

@@ -1,0 +1,198 @@
+//! Every stack seen so far, as a tree of source lines that all threads share.
+//!
+//! The tables only grow, up to fixed limits, and are read without a lock. Only the index that
+//! finds a line by its text has one.
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::python::paths;
+use crate::trace::PythonFrame;
+
+const NODE_BITS: u32 = 19;
+const NODE_SLOTS: usize = 1 << NODE_BITS;
+const MOST_SITES: usize = 48_000;
+const MOST_TEXT_BYTES: usize = 3 << 20;
+/// What the allocator and the index spend on each text.
+const TEXT_OVERHEAD: usize = 64;
+
+/// Each slot is 0, or a parent and a site. A node's number is its slot's, plus one.
+static NODES: [AtomicU64; NODE_SLOTS] = [const { AtomicU64::new(0) }; NODE_SLOTS];
+static NODE_COUNT: AtomicUsize = AtomicUsize::new(0);
+static SOURCES: [AtomicPtr<Source>; MOST_SITES] =
+    [const { AtomicPtr::new(null_mut()) }; MOST_SITES];
+static SOURCE_COUNT: AtomicUsize = AtomicUsize::new(0);
+static TEXT_BYTES: AtomicUsize = AtomicUsize::new(0);
+static INDEX: AtomicPtr<Mutex<Index>> = AtomicPtr::new(null_mut());
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub file: &'static str,
+    pub function: &'static str,
+    pub line: u32,
+}
+
+/// A line of a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Site(u32);
+
+impl Site {
+    /// Frames that were left out, could not be read, or found no room.
+    pub const GAP: Self = Self(u32::MAX);
+
+    /// Gives [`Site::GAP`] for a new line once the tables are full.
+    pub fn new(file: &str, function: &str, line: u32) -> Self {
+        let mut index = index().lock().unwrap_or_else(PoisonError::into_inner);
+        index.site(file, function, line).unwrap_or(Self::GAP)
+    }
+
+    pub fn source(self) -> Option<&'static Source> {
+        // SAFETY: each pointer is null or a leaked box.
+        unsafe { SOURCES.get(self.0 as usize)?.load(Acquire).as_ref() }
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    texts: FxHashSet<&'static str>,
+    sites: FxHashMap<&'static Source, Site>,
+}
+
+impl Index {
+    fn text(&mut self, text: &str) -> Option<&'static str> {
+        if let Some(known) = self.texts.get(text) {
+            return Some(known);
+        }
+        spend(&TEXT_BYTES, text.len() + TEXT_OVERHEAD, MOST_TEXT_BYTES)?;
+        let text = Box::leak(Box::<str>::from(text));
+        self.texts.insert(text);
+        Some(text)
+    }
+
+    fn site(&mut self, file: &str, function: &str, line: u32) -> Option<Site> {
+        let source = Source {
+            file: self.text(file)?,
+            function: self.text(function)?,
+            line,
+        };
+        if let Some(&site) = self.sites.get(&source) {
+            return Some(site);
+        }
+        let number = spend(&SOURCE_COUNT, 1, MOST_SITES)?;
+        let source: &Source = Box::leak(Box::new(source));
+        SOURCES[number].store(std::ptr::from_ref(source).cast_mut(), Release);
+        self.sites.insert(source, Site(number as u32));
+        Some(Site(number as u32))
+    }
+}
+
+/// Adds to a counter unless that would pass the limit, and gives its earlier value.
+fn spend(counter: &AtomicUsize, amount: usize, limit: usize) -> Option<usize> {
+    let add = |spent: usize| Some(spent + amount).filter(|&total| total <= limit);
+    counter.fetch_update(Relaxed, Relaxed, add).ok()
+}
+
+fn index() -> &'static Mutex<Index> {
+    let mut index = INDEX.load(Acquire);
+    if index.is_null() {
+        let new = Box::into_raw(Box::default());
+        index = INDEX
+            .compare_exchange(null_mut(), new, AcqRel, Acquire)
+            .err()
+            .unwrap_or(new);
+    }
+    // SAFETY: it is a leaked box.
+    unsafe { &*index }
+}
+
+/// A thread that a fork left behind may hold the lock. Without the index a line is merely stored
+/// a second time.
+pub fn forget_index() {
+    INDEX.store(null_mut(), Release);
+}
+
+/// A stack, named by its innermost frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Node(pub u32);
+
+/// How full the tree may get. Whole stacks stop first, which leaves room for many short ones.
+#[derive(Clone, Copy)]
+pub enum Room {
+    WholeStacks = NODE_SLOTS as isize / 2,
+    ShortStacks = NODE_SLOTS as isize / 4 * 3,
+}
+
+impl Node {
+    /// The empty stack.
+    pub const ROOT: Self = Self(0);
+
+    /// This stack with one more frame, unless that is new and there is no room.
+    #[inline]
+    pub fn child(self, site: Site, room: Room) -> Option<Self> {
+        const OCCUPIED: u64 = 1 << 63;
+        let key = OCCUPIED | u64::from(self.0) << 32 | u64::from(site.0);
+        let mixed = (key ^ key >> 19).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut slot = (mixed >> (u64::BITS - NODE_BITS)) as usize;
+        loop {
+            let mut held = NODES[slot].load(Acquire);
+            if held == 0 {
+                spend(&NODE_COUNT, 1, room as usize)?;
+                held = NODES[slot]
+                    .compare_exchange(0, key, AcqRel, Acquire)
+                    .err()
+                    .unwrap_or(key);
+            }
+            if held == key {
+                return Some(Self(slot as u32 + 1));
+            }
+            slot = (slot + 1) % NODE_SLOTS;
+        }
+    }
+
+    fn parent_and_site(self) -> Option<(Self, Site)> {
+        let key = NODES.get((self.0 as usize).checked_sub(1)?)?.load(Acquire);
+        Some((Self((key << 1 >> 33) as u32), Site(key as u32)))
+    }
+}
+
+/// Innermost last.
+pub fn frames(node: Node) -> Vec<PythonFrame> {
+    let links = std::iter::successors(node.parent_and_site(), |(parent, _)| {
+        parent.parent_and_site()
+    });
+    let frame_of = |source: &Source| frame(source.file.into(), source.function.into(), source.line);
+    with_gaps_marked(links.map(|(_, site)| site.source().map(frame_of)).collect())
+}
+
+pub fn frame(file: String, function: String, line: u32) -> PythonFrame {
+    PythonFrame {
+        installed: paths::is_installed(&file),
+        file,
+        line,
+        function,
+    }
+}
+
+/// Turns a stack to have its innermost frame last, with one marker for each run of missing frames.
+pub fn with_gaps_marked(mut innermost_first: Vec<Option<PythonFrame>>) -> Vec<PythonFrame> {
+    if innermost_first.iter().all(Option::is_none) {
+        return Vec::new();
+    }
+    innermost_first.dedup_by(|a, b| a.is_none() && b.is_none());
+    let marker = || PythonFrame {
+        file: "...".into(),
+        line: 0,
+        function: "(frames left out)".into(),
+        // So that no report takes it for the user's own line.
+        installed: true,
+    };
+    innermost_first
+        .into_iter()
+        .rev()
+        .map(|frame| frame.unwrap_or_else(marker))
+        .collect()
+}

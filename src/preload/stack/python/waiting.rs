@@ -1,0 +1,207 @@
+//! For a thread with no Python frames, the stack of the Python thread that waits for it.
+//!
+//! Reading another thread takes many microseconds. But a thread whose CPU clock has not moved has
+//! not run, so one reading lasts for a whole backward pass, at one cheap system call a launch.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::interner::Interner;
+use super::interpreter::Interpreter;
+use super::readers::Checked;
+use super::tables::Node;
+use super::{lifetimes, threads};
+use crate::python::frames::{self, Position};
+use crate::python::paths;
+
+/// How long a choice stands, in case a better thread has started to wait.
+const CHOICE_LASTS: Duration = Duration::from_millis(2);
+/// A thread found running this many times in a row is not waiting for us.
+const MOST_BUSY_READINGS: u32 = 32;
+/// Enough to get past the interpreter's own entry frames.
+const INNERMOST_FEW: usize = 3;
+
+/// The state of the Python thread that launched last.
+static LAUNCHER: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+pub fn note_launcher(thread: usize) {
+    if LAUNCHER.load(Relaxed) != thread {
+        LAUNCHER.store(thread, Relaxed);
+    }
+}
+
+pub struct Waiting {
+    memory: Checked,
+    interner: Interner,
+    /// For threads that were not read twice, and so may have given rubbish.
+    glances: Interner,
+    has_clocks: bool,
+    busy_readings: u32,
+    last: Option<Reading>,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    stack: Node,
+    /// `None` if the stack is empty because no thread fits.
+    thread: Option<Clock>,
+    launcher: usize,
+    taken: Instant,
+}
+
+/// How long a thread has run, in nanoseconds, where the kernel tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Clock {
+    kernel_id: u32,
+    time: Option<i64>,
+}
+
+impl Default for Waiting {
+    fn default() -> Self {
+        // Some sandboxes count CPU time in ticks, which would hide a short run.
+        let own_time = || cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
+        let is_precise = (0..2).all(|_| own_time() < own_time());
+        Self {
+            memory: Checked::default(),
+            interner: Interner::default(),
+            glances: Interner::default(),
+            has_clocks: is_precise && threads::kernel_ids_are_readable(),
+            busy_readings: 0,
+            last: None,
+        }
+    }
+}
+
+impl Waiting {
+    pub fn stack(&mut self, python: &Interpreter) -> Node {
+        let (now, launcher) = (Instant::now(), LAUNCHER.load(Relaxed));
+        let before = self
+            .last
+            .and_then(|last| last.thread)
+            .map(|it| self.clock(it.kernel_id));
+        if let Some(last) = self.last
+            && last.launcher == launcher
+            && now.duration_since(last.taken) < CHOICE_LASTS
+            && last.thread == before
+            && before.is_none_or(|clock| clock.time.is_some())
+        {
+            return last.stack;
+        }
+        let (stack, thread) = self.read(python, launcher, before).unzip();
+        let stack = stack.unwrap_or(Node::ROOT);
+        self.last = Some(Reading {
+            stack,
+            thread,
+            launcher,
+            taken: now,
+        });
+        stack
+    }
+
+    fn clock(&self, kernel_id: u32) -> Clock {
+        // How Linux numbers the scheduler's clock for one thread.
+        let id = (!kernel_id << 3 | 0b110) as libc::clockid_t;
+        let time = (self.has_clocks && kernel_id != 0)
+            .then(|| cpu_time(id))
+            .flatten();
+        Clock { kernel_id, time }
+    }
+
+    /// `before` is the clock, just now, of the thread that was chosen last time.
+    #[cold]
+    fn read(
+        &mut self,
+        python: &Interpreter,
+        launcher: usize,
+        before: Option<Clock>,
+    ) -> Option<(Node, Clock)> {
+        let epoch = lifetimes::epoch();
+        self.memory.refresh();
+        let (thread, in_autograd) = self.choose(python, launcher)?;
+        let kernel_id = threads::kernel_id(python, &mut self.memory, thread).unwrap_or(0);
+        let positions = threads::stack(python, &mut self.memory, thread)?;
+        let stack = self.interner.intern(python, &positions);
+
+        let clock = self.clock(kernel_id);
+        if clock.time.is_some() && before == Some(clock) {
+            self.busy_readings = 0;
+            return Some((stack, clock));
+        }
+        self.memory.refresh();
+        let again = threads::stack(python, &mut self.memory, thread);
+        let is_steady = again.as_ref() == Some(&positions) && lifetimes::epoch() == epoch;
+        if !is_steady {
+            // It may have learnt from code that was being freed.
+            self.interner = Interner::default();
+        }
+        let is_busy = !is_steady || !in_autograd && self.clock(kernel_id) != clock;
+        self.busy_readings = if is_busy {
+            self.busy_readings.saturating_add(1)
+        } else {
+            0
+        };
+        match (self.busy_readings < MOST_BUSY_READINGS, is_steady) {
+            (true, true) => Some((stack, clock)),
+            (true, false) => Some((
+                Node::ROOT,
+                Clock {
+                    kernel_id,
+                    time: None,
+                },
+            )),
+            (false, _) => None,
+        }
+    }
+
+    /// The waiting thread's state, and whether it is inside autograd.
+    fn choose(&mut self, python: &Interpreter, launcher: usize) -> Option<(usize, bool)> {
+        let (mut with_frames, mut in_autograd) = (Vec::new(), Vec::new());
+        let mut innermost = Vec::new();
+        for thread in threads::list(python, &mut self.memory) {
+            frames::walk(
+                &mut self.memory,
+                python.layout,
+                thread,
+                INNERMOST_FEW,
+                &mut innermost,
+            );
+            if let Some(&position) = innermost.first() {
+                with_frames.push(thread);
+                if self.is_autograd(python, position) {
+                    in_autograd.push(thread);
+                }
+            }
+        }
+        match (in_autograd.as_slice(), with_frames.as_slice()) {
+            ([], &[only]) => Some((only, false)),
+            ([], all) => all.contains(&launcher).then_some((launcher, false)),
+            // One backward thread serves them all, so a stack is only sure if they all have it.
+            (&[first, ref others @ ..], _) => {
+                let mut stack = |thread| threads::stack(python, &mut self.memory, thread);
+                others
+                    .iter()
+                    .all(|&other| stack(other) == stack(first))
+                    .then_some((first, true))
+            }
+        }
+    }
+
+    fn is_autograd(&mut self, python: &Interpreter, position: Position) -> bool {
+        let source = self
+            .glances
+            .site(python, position)
+            .and_then(|site| site.source());
+        source.is_some_and(|source| paths::waits_for_autograd(source.file, source.function))
+    }
+}
+
+fn cpu_time(clock: libc::clockid_t) -> Option<i64> {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it writes only to `time`, and refuses a clock that does not exist.
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
+    (status == 0).then(|| time.tv_sec * 1_000_000_000 + time.tv_nsec)
+}

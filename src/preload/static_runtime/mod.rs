@@ -1,0 +1,135 @@
+//! Watching a CUDA runtime that was linked into a program or library.
+//!
+//! Such a runtime exports nothing, so it cannot be interposed. But unless the file was stripped its
+//! functions are in `.symtab`, and the first instructions of each can be replaced with a jump.
+
+mod pages;
+mod patch;
+mod prologue;
+mod symbols;
+
+use std::path::Path;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
+use object::LittleEndian as LE;
+use object::elf::{SHN_UNDEF, SHT_DYNSYM, SHT_SYMTAB};
+
+use super::elf_file::{self, ElfFile};
+use crate::cuda::Version;
+use symbols::Found;
+
+/// Every file with device code calls this, in its own runtime or in a shared one.
+const REGISTRATION: &str = "__cudaRegisterFatBinary";
+/// A lone function with a runtime's name is somebody's helper.
+const FEWEST_FUNCTIONS: usize = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// No runtime of its own, or a file that cannot be read.
+    Absent,
+    /// It has a runtime of its own, but no symbols to find that by.
+    Stripped,
+    /// `refused` names the functions that were found and left as they were.
+    Patched { refused: Vec<String> },
+    /// It has a runtime, which was left as it was for this reason.
+    Failed(String),
+}
+
+/// Given a function's index in the names and an address that runs the original, gives the address
+/// to jump to instead, or `None` to leave the function alone.
+pub type Redirect<'a> = dyn FnMut(usize, usize) -> Option<usize> + 'a;
+
+/// Redirects the functions in `names`, all of which contain `cuda`, if the file loaded at
+/// `load_bias` has private copies of them. No other thread may be running that file's code.
+pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redirect) -> Outcome {
+    let Some(elf) = ElfFile::open(file) else {
+        return Outcome::Absent;
+    };
+    let has_device_code = [".nv_fatbin", ".nvFatBinSegment"]
+        .iter()
+        .any(|name| elf.section(name).is_some());
+    let full_table = elf.symbol_table(SHT_SYMTAB);
+    if full_table.is_none() && !has_device_code {
+        return Outcome::Absent;
+    }
+
+    // The dynamic table is much the smaller, and rules out most large libraries.
+    let dynamic_names = [names, &[REGISTRATION]].concat();
+    let dynamic = symbols::find(&elf, elf.symbol_table(SHT_DYNSYM), &dynamic_names);
+    if dynamic
+        .iter()
+        .any(|found| found.symbol.st_shndx.get(LE) == SHN_UNDEF)
+    {
+        return Outcome::Absent;
+    }
+    let mut private = symbols::find(&elf, full_table, names);
+    private.retain(|found| {
+        let is_exported = dynamic.iter().any(|exported| exported.name == found.name);
+        !is_exported && elf_file::function_extent(&found.symbol).is_some()
+    });
+
+    if private.len() < FEWEST_FUNCTIONS {
+        let is_stripped = has_device_code && dynamic.is_empty();
+        return if is_stripped {
+            Outcome::Stripped
+        } else {
+            Outcome::Absent
+        };
+    }
+    if !elf.is_loaded_at(load_bias) {
+        return Outcome::Failed("the file on disk is not the one that was loaded".into());
+    }
+    match patch::apply(&elf, load_bias, &private, redirect) {
+        Ok(refused) => Outcome::Patched {
+            refused: refused
+                .into_iter()
+                .map(|name| names[name].to_owned())
+                .collect(),
+        },
+        Err(reason) => Outcome::Failed(reason),
+    }
+}
+
+/// The version of the file's own runtime: the number that its `cudaRuntimeGetVersion`, or a
+/// function that it calls, stores. The code is read and not run, since it would start CUDA.
+pub fn version(file: &Path) -> Option<Version> {
+    let elf = ElfFile::open(file)?;
+    let table = elf.symbol_table(SHT_SYMTAB)?;
+    let Found { symbol, .. } =
+        symbols::find(&elf, Some(table), &["cudaRuntimeGetVersion"]).pop()?;
+    let instructions = |symbol| {
+        let function = symbols::function(&elf, &elf.segments(), &symbol)?;
+        let decoder = Decoder::with_ip(
+            64,
+            &function.code,
+            function.address as u64,
+            DecoderOptions::NONE,
+        );
+        Some(decoder.into_iter().collect::<Vec<_>>())
+    };
+    let entry = instructions(symbol)?;
+    let targets: Vec<u64> = entry.iter().map(Instruction::near_branch_target).collect();
+    let mut callees = Vec::new();
+    elf.each_symbol(table, |symbol| {
+        if elf_file::function_extent(symbol).is_some_and(|extent| targets.contains(&extent.start)) {
+            callees.push(*symbol);
+        }
+    });
+    let bodies = std::iter::once(entry).chain(callees.into_iter().filter_map(instructions));
+    let mut numbers = bodies.flatten().filter_map(stored_version);
+    let first = numbers.next()?;
+    numbers
+        .all(|number| number == first)
+        .then(|| Version::from_cuda(first))
+}
+
+fn stored_version(instruction: Instruction) -> Option<u32> {
+    let is_store = instruction.mnemonic() == Mnemonic::Mov
+        && instruction.op0_kind() == OpKind::Memory
+        && instruction.op1_kind() == OpKind::Immediate32
+        && instruction.memory_displacement64() == 0;
+    let number = instruction.immediate32();
+    let is_version =
+        (7000..30_000).contains(&number) && number.is_multiple_of(10) && number % 1000 < 200;
+    (is_store && is_version).then_some(number)
+}

@@ -1,0 +1,111 @@
+//! Putting a jump at the start of each function.
+
+use super::Redirect;
+use super::pages::{self, Trampolines};
+use super::prologue::{self, FAR_JUMP_SIZE, NEAR_JUMP_SIZE};
+use super::symbols::{self, Found, Function};
+use crate::preload::elf_file::{self, ElfFile};
+
+/// Room for one function's moved prologue and the jump to its redirect.
+const SLOT_SIZE: usize = 128;
+const BREAKPOINT: u8 = 0xcc;
+
+struct Jump {
+    name: usize,
+    address: usize,
+    bytes: Vec<u8>,
+}
+
+/// Gives the names, as indices, of the functions that could not be patched. An error means that
+/// nothing was changed.
+pub fn apply(
+    elf: &ElfFile,
+    bias: usize,
+    found: &[Found],
+    redirect: &mut Redirect,
+) -> Result<Vec<usize>, String> {
+    let (functions, mut refused) = usable_functions(elf, bias, found);
+    let addresses = || functions.iter().map(|(_, function)| function.address);
+    let (Some(first), Some(last)) = (addresses().min(), addresses().max()) else {
+        return Err("its code in memory is not what the file holds".into());
+    };
+    let code = first..last + FAR_JUMP_SIZE;
+    let trampolines = Trampolines::near(&code, functions.len() * SLOT_SIZE)
+        .map_err(|error| format!("no memory for trampolines: {error}"))?;
+    let is_near = trampolines.reaches(&code);
+    let overwritten = if is_near {
+        NEAR_JUMP_SIZE
+    } else {
+        FAR_JUMP_SIZE
+    };
+
+    let (mut contents, mut jumps) = (Vec::new(), Vec::new());
+    for &(name, Function { address, ref code }) in &functions {
+        let original = trampolines.start + contents.len();
+        let moved = prologue::relocate(code, address, overwritten, original).ok();
+        let Some(moved) = moved.filter(|moved| moved.len() + FAR_JUMP_SIZE <= SLOT_SIZE) else {
+            refused.push(name);
+            continue;
+        };
+        let Some(hook) = redirect(name, original) else {
+            continue;
+        };
+        let to_hook = prologue::far_jump(hook);
+        let via_slot = prologue::near_jump(address, original + moved.len()).filter(|_| is_near);
+        contents.extend(moved.iter().chain(&to_hook));
+        contents.resize(contents.len().next_multiple_of(16), BREAKPOINT);
+        let bytes = via_slot.unwrap_or(to_hook);
+        jumps.push(Jump {
+            name,
+            address,
+            bytes,
+        });
+    }
+
+    let forbidden = |error| format!("this system does not let a program change its code: {error}");
+    if !jumps.is_empty() {
+        trampolines.seal(&contents).map_err(forbidden)?;
+    }
+    for (done, jump) in jumps.iter().enumerate() {
+        // SAFETY: the function is in a read and execute segment, and the caller of `watch` keeps
+        // other threads out of it.
+        match unsafe { pages::overwrite(jump.address, &jump.bytes) } {
+            Ok(()) => {}
+            Err(error) if done == 0 => return Err(forbidden(error)),
+            Err(_) => refused.push(jump.name),
+        }
+    }
+    refused.sort_unstable();
+    refused.dedup();
+    Ok(refused)
+}
+
+/// The functions that are in memory as they are in the file, at their loaded addresses, and the
+/// names of the others. A name with two bodies, or a body with two names, is among the others.
+fn usable_functions(
+    elf: &ElfFile,
+    bias: usize,
+    found: &[Found],
+) -> (Vec<(usize, Function)>, Vec<usize>) {
+    let segments = elf.segments();
+    let (mut usable, mut refused) = (Vec::new(), Vec::new());
+    for one in found {
+        let clashes =
+            |other: &&Found| other.name == one.name || other.symbol.st_value == one.symbol.st_value;
+        let function = symbols::function(elf, &segments, &one.symbol)
+            .filter(|_| found.iter().filter(clashes).count() == 1)
+            .map(|function| Function {
+                address: function.address.wrapping_add(bias),
+                ..function
+            })
+            .filter(|function| {
+                !function.code.is_empty()
+                    && elf_file::is_in_memory(&function.code, function.address)
+            });
+        match function {
+            Some(function) => usable.push((one.name, function)),
+            None => refused.push(one.name),
+        }
+    }
+    (usable, refused)
+}
