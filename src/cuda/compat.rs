@@ -3,7 +3,8 @@
 use super::{Capability, CodeKind, Suffix, Target, Version};
 
 /// How the code of one fatbin can run on a GPU, best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Fit {
     MachineCode,
     /// The driver has to compile it first.

@@ -54,6 +54,11 @@ pub fn contents(source: &(impl Source + ?Sized)) -> Result<Contents, Error> {
     }
 }
 
+/// Whether a file that starts with these 8 bytes is in a format other than PTX.
+pub fn is_binary_format(start: &[u8]) -> bool {
+    !matches!(magic(&start), Ok(Magic::Other))
+}
+
 enum Magic {
     Fatbin,
     Elf,

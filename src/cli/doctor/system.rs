@@ -1,0 +1,173 @@
+//! Finds what is wrong with the driver, the devices and the mask.
+
+use super::Finding;
+use super::probe::{Breakdown, Gpu, Probe};
+use crate::cuda::error::{
+    self, COMPAT_NOT_SUPPORTED, DRIVER_MISMATCH, NO_DEVICE, STUB_LIBRARY, SUCCESS,
+};
+use crate::cuda::mask::{self, Entry, Mask, VARIABLE};
+use crate::report::text::counted;
+use crate::trace::{Cause, Machine};
+
+const SYSTEM_NOT_READY: i32 = 802;
+const PASS_GPU_IN: &str =
+    "pass the GPU into the container: docker run --gpus all, or apptainer --nv";
+
+/// What the driver says when no mask hides anything.
+pub fn driver(probe: &Probe, machine: &Machine) -> Option<Finding> {
+    let driver = probe.driver.clone().unwrap_or_default();
+    let (path, stage) = (&driver.path, probe.stage.as_deref().unwrap_or_default());
+    let (cause, summary, fix) = match (&probe.broke, &probe.load_error, probe.init) {
+        (Some(Breakdown::TimedOut { seconds }), ..) => (
+            Cause::Hang,
+            format!("the driver did not answer within {seconds} s, in {stage}"),
+            "look for NVRM and Xid lines in dmesg, and reboot. If it is only slow to start, raise --timeout".into(),
+        ),
+        (Some(Breakdown::Ended { how }), ..) => (
+            Cause::Unknown,
+            format!("the driver crashed in {stage} ({how})"),
+            "check that LD_LIBRARY_PATH leads to no stray libcuda.so.1, and then reinstall the driver".into(),
+        ),
+        (_, Some(why), _) => {
+            (Cause::NoDriver, format!("no NVIDIA driver can be loaded: {why}"), no_driver_fix(why, machine))
+        }
+        (.., Some(SUCCESS)) if !probe.devices.is_empty() => return None,
+        (.., Some(SUCCESS | NO_DEVICE) | None) => {
+            (Cause::NoDevice, "the driver finds no GPU".into(), no_device_fix(machine))
+        }
+        (.., Some(STUB_LIBRARY)) => (
+            Cause::StubDriver,
+            format!("{path} is the toolkit's stub, which is only for linking"),
+            match &driver.found_by {
+                Some(variable) => format!("take the stub out of {variable}"),
+                None => "take the stub's folder out of /etc/ld.so.conf.d, and run ldconfig".into(),
+            },
+        ),
+        (.., Some(code @ (DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED))) => {
+            let module = machine.kernel_module.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
+            (
+                Cause::DriverMismatch,
+                format!("{path} does not go with the kernel module{module} (error {code})"),
+                match &driver.found_by {
+                    Some(variable) => format!("take that copy out of {variable}, so that the system's own is loaded"),
+                    None if path.contains("compat") => "remove the cuda-compat package, and run ldconfig".into(),
+                    None => "reboot if the driver was just upgraded, and otherwise reinstall it".into(),
+                },
+            )
+        }
+        (.., Some(code)) => (
+            Cause::Unknown,
+            format!("cuInit fails with {} ({code})", error::name(code, "cuInit")),
+            match code {
+                SYSTEM_NOT_READY => "start nvidia-fabricmanager, of the same version as the driver".into(),
+                _ => "run nvidia-smi, and look for NVRM lines in dmesg".into(),
+            },
+        ),
+    };
+    Some(Finding::failure(cause, summary, fix))
+}
+
+fn no_driver_fix(why: &str, machine: &Machine) -> String {
+    match &machine.kernel_module {
+        _ if !why.starts_with("libcuda.so.1: cannot open") => {
+            "remove that file, or reinstall the driver that it belongs to".into()
+        }
+        _ if machine.in_container => PASS_GPU_IN.into(),
+        Some(release) => {
+            format!("install the libraries of driver {release}, whose kernel module is loaded")
+        }
+        None => "install NVIDIA's driver or, on a cluster, run on a node with a GPU".into(),
+    }
+}
+
+fn no_device_fix(machine: &Machine) -> String {
+    match machine.kernel_module {
+        _ if machine.in_container => PASS_GPU_IN,
+        None => "load the kernel module (modprobe nvidia) or, on a cluster, run on a node with a GPU",
+        Some(_) => "on a cluster, ask the scheduler for a GPU. Otherwise check the permissions of /dev/nvidia*",
+    }
+    .into()
+}
+
+/// `all` is the GPUs without the mask, and `visible` how many it leaves, where the driver works.
+pub fn mask(text: &str, all: Option<&[Gpu]>, visible: Option<usize>) -> Option<Finding> {
+    let mask = mask::parse(text);
+    // The driver's count outranks our reading of the mask.
+    if visible == Some(mask.entries.len()) && visible != Some(0) && mask.unreadable.is_none() {
+        return None;
+    }
+    let problem = mask_problem(&mask, all).or_else(|| {
+        (visible == Some(0)).then(|| "the driver accepts none of its entries".into())
+    })?;
+    let effect = match visible {
+        Some(0) => " hides every GPU".into(),
+        Some(count) => format!(" leaves {} visible", counted(count as u64, "GPU")),
+        None => String::new(),
+    };
+    let example = match all.map_or(2, <[_]>::len) {
+        0 | 1 => "0".into(),
+        count => format!(
+            "indices from 0 to {}, parted by commas and each given once",
+            count - 1
+        ),
+    };
+    let finding = if visible == Some(0) {
+        Finding::failure
+    } else {
+        Finding::warning
+    };
+    Some(finding(
+        Cause::MaskInvalid,
+        format!("{VARIABLE}={text:?}{effect}: {problem}"),
+        format!("unset it, or set it to {example}"),
+    ))
+}
+
+fn mask_problem(mask: &Mask, all: Option<&[Gpu]>) -> Option<String> {
+    let names_no_gpu = |all: &[Gpu]| {
+        let here = counted(all.len() as u64, "GPU");
+        mask.entries.iter().find_map(|entry| {
+            let matches = match entry {
+                Entry::Index(index) => usize::from((*index as usize) < all.len()),
+                Entry::Gpu(prefix) => {
+                    let uuids: Option<Vec<_>> = all.iter().map(|gpu| gpu.uuid.as_ref()).collect();
+                    uuids?
+                        .iter()
+                        .filter(|uuid| uuid.starts_with(prefix))
+                        .count()
+                }
+                Entry::Mig(_) => return None,
+            };
+            match matches {
+                0 => Some(format!("{entry} names no GPU, as this machine has {here}")),
+                1 => None,
+                _ => Some(format!("{entry} is the start of more than one GPU's UUID")),
+            }
+        })
+    };
+    (all.and_then(names_no_gpu))
+        .or_else(|| Some(format!("{} is given twice", mask.duplicate()?)))
+        .or_else(|| {
+            let entry = mask.unreadable.as_ref()?;
+            Some(format!(
+                "reading stops at {entry:?}, which is neither an index nor a UUID"
+            ))
+        })
+        .or_else(|| mask.entries.is_empty().then(|| "it is empty".into()))
+}
+
+/// Warnings, because the job may never use these GPUs.
+pub fn hardware(machine: &Machine) -> impl Iterator<Item = Finding> {
+    machine.gpus.iter().flatten().filter_map(|gpu| {
+        let problem = match gpu.uncorrected_ecc_errors {
+            _ if gpu.lost => "has fallen off the bus".into(),
+            Some(errors @ 1..) => format!("has {}", counted(errors, "uncorrected ECC error")),
+            _ => return None,
+        };
+        Some(Finding::warning(
+            Cause::Hardware,
+            format!("GPU {}, as nvidia-smi numbers it, {problem}", gpu.index),
+            "use another GPU, and have this one reset and checked".into(),
+        ))
+    })
+}

@@ -1,0 +1,184 @@
+//! `cudatrace inspect`: which GPUs a file or folder has code for.
+
+pub(super) mod cover;
+pub(super) mod print;
+pub(super) mod scan;
+pub(super) mod walk;
+mod wheel;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::cuda::compat::{self, Fit};
+use crate::cuda::{Capability, Target, Version};
+use crate::fatbin::{Contents, Format, Groups};
+use cover::Cover;
+use scan::Place;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check for this GPU, given as 86, 8.6 or sm_86, and exit 1 if a file has no code for it
+    #[arg(long, value_name = "GPU", value_parser = parse_gpu)]
+    sm: Option<Capability>,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Libraries, programs, object files, archives, wheels, fatbins, cubins, PTX files or folders
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+/// People copy the GPU from a list of targets, where a suffix belongs to the code.
+fn parse_gpu(text: &str) -> Result<Capability, String> {
+    text.trim_end_matches(['a', 'f'])
+        .parse()
+        .or_else(|_| text.parse())
+}
+
+#[derive(Default, Serialize)]
+struct Inspection {
+    gpu: Option<Capability>,
+    files: Vec<FileReport>,
+    /// The paths given that could be read, and hold no device code at all.
+    without_device_code: Vec<String>,
+    unreadable: Vec<Unreadable>,
+}
+
+#[derive(Serialize)]
+struct FileReport {
+    #[serde(flatten)]
+    place: Place,
+    format: &'static str,
+    fatbins: u64,
+    /// Of all its fatbins together, which does not say that each has them.
+    targets: Vec<Target>,
+    groups: Vec<GroupReport>,
+    link_inputs: Vec<GroupReport>,
+    verdict: Option<Verdict>,
+    cover: Option<Cover>,
+}
+
+#[derive(Serialize)]
+struct GroupReport {
+    count: u64,
+    targets: Vec<Target>,
+    ptx_version: Option<Version>,
+    /// The oldest CUDA whose driver compiles that PTX.
+    ptx_needs_cuda: Option<Version>,
+    fit: Option<Fit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Verdict {
+    Covered,
+    Partial,
+    NoCode,
+    /// Its only device code is an empty module, so there is nothing to fail.
+    NoKernels,
+}
+
+#[derive(Serialize)]
+struct Unreadable {
+    #[serde(flatten)]
+    place: Place,
+    error: String,
+}
+
+pub fn run(arguments: &Arguments) -> ExitCode {
+    let inspection = inspect(&arguments.paths, arguments.sm);
+    let shown = show(&inspection, arguments.json, print::text);
+    let _ = anstream::stderr().write_all(print::errors(&inspection).as_bytes());
+
+    let lacks_code = !inspection.without_device_code.is_empty()
+        || inspection
+            .files
+            .iter()
+            .any(|file| file.verdict == Some(Verdict::NoCode));
+    if !shown || !inspection.unreadable.is_empty() {
+        ExitCode::from(2)
+    } else {
+        ExitCode::from(u8::from(lacks_code && inspection.gpu.is_some()))
+    }
+}
+
+/// Prints a result, and says whether that worked. A reader such as `head` may stop early.
+pub(super) fn show<T: Serialize>(result: &T, json: bool, text: fn(&T) -> String) -> bool {
+    let written = if json {
+        let json = serde_json::to_string_pretty(result).map_err(io::Error::from);
+        json.and_then(|json| writeln!(io::stdout(), "{json}"))
+    } else {
+        anstream::stdout().write_all(text(result).as_bytes())
+    };
+    match written {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            let _ = writeln!(io::stderr(), "cudatrace: cannot write the result: {error}");
+            false
+        }
+        _ => true,
+    }
+}
+
+fn inspect(paths: &[PathBuf], gpu: Option<Capability>) -> Inspection {
+    let mut inspection = Inspection {
+        gpu,
+        ..Inspection::default()
+    };
+    let progress = scan::progress();
+    for path in paths {
+        let found = scan::path(path, &progress);
+        if found.is_empty() {
+            inspection
+                .without_device_code
+                .push(path.to_string_lossy().into());
+        }
+        for (place, result) in found {
+            match result {
+                Ok(contents) => inspection.files.push(file_report(place, &contents, gpu)),
+                Err(error) => inspection.unreadable.push(Unreadable { place, error }),
+            }
+        }
+    }
+    inspection
+}
+
+fn file_report(place: Place, contents: &Contents, gpu: Option<Capability>) -> FileReport {
+    let loaded = contents.loaded.to_vec();
+    let cover = gpu.map(|gpu| Cover::of(&loaded, gpu, None));
+    FileReport {
+        place,
+        format: match contents.format {
+            Format::Elf => "elf",
+            Format::Archive => "archive",
+            Format::Fatbin => "fatbin",
+            Format::Cubin => "cubin",
+            Format::Ptx => "ptx",
+        },
+        fatbins: contents.loaded.fatbins(),
+        targets: cover::all_targets(&loaded),
+        groups: group_reports(&contents.loaded, gpu),
+        link_inputs: group_reports(&contents.link_inputs, None),
+        verdict: cover.map(|cover| match (cover.running(), cover.missing()) {
+            (_, 0) => Verdict::Covered,
+            _ if contents.placeholder_only => Verdict::NoKernels,
+            (0, _) => Verdict::NoCode,
+            _ => Verdict::Partial,
+        }),
+        cover,
+    }
+}
+
+fn group_reports(groups: &Groups, gpu: Option<Capability>) -> Vec<GroupReport> {
+    (groups.to_vec().into_iter())
+        .map(|group| GroupReport {
+            fit: gpu.map(|gpu| compat::fit(&group.targets, group.ptx_version, gpu, None)),
+            ptx_needs_cuda: group.ptx_version.and_then(compat::toolkit_for_ptx),
+            count: group.count,
+            targets: group.targets,
+            ptx_version: group.ptx_version,
+        })
+        .collect()
+}

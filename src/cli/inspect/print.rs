@@ -1,0 +1,142 @@
+//! An inspection as text.
+
+use anstyle::{AnsiColor, Style};
+
+use super::cover::Cover;
+use super::scan::Place;
+use super::{FileReport, GroupReport, Inspection, Verdict};
+use crate::cuda::Capability;
+use crate::cuda::compat::{self, Fit};
+use crate::report::text::{counted, inert};
+
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+pub(super) fn text(inspection: &Inspection) -> String {
+    let mut blocks: Vec<_> = inspection
+        .files
+        .iter()
+        .map(|it| file(it, inspection.gpu))
+        .collect();
+    for path in &inspection.without_device_code {
+        let for_gpu = inspection
+            .gpu
+            .map(|gpu| format!(", so none for {gpu}"))
+            .unwrap_or_default();
+        blocks.push(format!(
+            "{BOLD}{}{BOLD:#}: no CUDA device code{for_gpu}\n",
+            inert(path)
+        ));
+    }
+    if inspection.files.len() > 1 {
+        blocks.push(summary(inspection));
+    }
+    blocks.join("\n")
+}
+
+pub(super) fn errors(inspection: &Inspection) -> String {
+    (inspection.unreadable.iter())
+        .map(|file| format!("cudatrace: {}: {}\n", name(&file.place), inert(&file.error)))
+        .collect()
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(separator)
+}
+
+fn name(place: &Place) -> String {
+    match &place.member {
+        Some(member) => format!("{}: {}", inert(&place.path), inert(member)),
+        None => inert(&place.path),
+    }
+}
+
+fn file(file: &FileReport, gpu: Option<Capability>) -> String {
+    let holds = match file.format {
+        "cubin" => "a cubin".into(),
+        "ptx" => "PTX".into(),
+        _ => counted(file.fatbins, "fatbin"),
+    };
+    let mut lines = vec![format!("{BOLD}{}{BOLD:#}: {holds}", name(&file.place))];
+    lines.extend(file.groups.iter().map(group));
+    if !file.link_inputs.is_empty() {
+        lines.push("  also kept, as the device linker's input:".into());
+        lines.extend(file.link_inputs.iter().map(group));
+    }
+    if let (Some(gpu), Some(judged), Some(cover)) = (gpu, file.verdict, file.cover) {
+        lines.push(format!("  {}", verdict(judged, cover, gpu)));
+        let same_generation = file
+            .targets
+            .iter()
+            .any(|it| it.capability.major() == gpu.major());
+        if judged == Verdict::NoCode && compat::is_tegra(gpu) && same_generation {
+            lines.push(format!(
+                "  {gpu} is a Tegra GPU, where only its own machine code is promised to run"
+            ));
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+fn group(group: &GroupReport) -> String {
+    let fit = match group.fit {
+        None => String::new(),
+        Some(Fit::MachineCode) => format!("{GOOD}runs{GOOD:#}     "),
+        Some(Fit::Ptx) => format!("{GOOD}via PTX{GOOD:#}  "),
+        Some(Fit::PtxTooNew | Fit::None) => format!("{BAD}no code{BAD:#}  "),
+    };
+    let ptx = match (group.ptx_version, group.ptx_needs_cuda) {
+        (Some(isa), Some(cuda)) => format!(" (PTX {isa}, for drivers from CUDA {cuda})"),
+        (Some(isa), None) => format!(" (PTX {isa})"),
+        (None, _) => String::new(),
+    };
+    format!(
+        "  {:>5}  {fit}{}{ptx}",
+        group.count,
+        joined(&group.targets, " ")
+    )
+}
+
+fn verdict(verdict: Verdict, cover: Cover, gpu: Capability) -> String {
+    let all = counted(cover.total(), "fatbin");
+    match verdict {
+        Verdict::Covered if cover.ptx == 0 => format!("{GOOD}ok{GOOD:#}: machine code for {gpu}"),
+        Verdict::Covered => format!(
+            "{GOOD}ok{GOOD:#}: runs on {gpu}, after the driver compiles the PTX of {} of {all}",
+            cover.ptx
+        ),
+        Verdict::Partial => format!(
+            "{WARNING}warning{WARNING:#}: partial cover for {gpu}: code in {} of {all}, none in {}. \
+             Those fail only if they are used on this GPU",
+            cover.running(),
+            cover.missing()
+        ),
+        Verdict::NoCode => format!("{BAD}fails{BAD:#}: no code for {gpu}"),
+        Verdict::NoKernels => {
+            format!("{GOOD}ok{GOOD:#}: an empty module, with no kernel to fail on {gpu}")
+        }
+    }
+}
+
+fn summary(inspection: &Inspection) -> String {
+    let files = counted(inspection.files.len() as u64, "file");
+    let Some(gpu) = inspection.gpu else {
+        return format!("{files} with device code\n");
+    };
+    let with = |verdict| {
+        inspection
+            .files
+            .iter()
+            .filter(|it| it.verdict == Some(verdict))
+            .count()
+    };
+    format!(
+        "{files} with device code, on {gpu}: {} ok, {} partly covered, {} with no code\n",
+        with(Verdict::Covered) + with(Verdict::NoKernels),
+        with(Verdict::Partial),
+        with(Verdict::NoCode)
+    )
+}
