@@ -1,12 +1,114 @@
 //! From recorded facts to a verdict. Every rule is a pure function.
+//!
+//! An error code is not a diagnosis: a rule keys on the call, the code and the facts, and stands
+//! aside when they do not agree. `docs/causes.md` describes each cause for users.
 
-use crate::trace::{Diagnosis, Failure, Trace};
+mod assertion;
+mod case;
+#[cfg(test)]
+mod fixtures;
+mod hang;
+mod hardware;
+mod launch;
+mod mask;
+mod memory;
+mod ordinal;
+mod owner;
+mod pointers;
+mod stale;
+mod startup;
+mod targets;
+mod unknown;
+mod words;
+
+use crate::trace::{Diagnosis, Failure, Trace, Trigger};
+use case::Case;
+
+type Rule = fn(&Case) -> Option<Diagnosis>;
+
+/// The first rule that applies wins, so a cause comes before those that it can imitate.
+const RULES: &[Rule] = &[
+    hang::hang,
+    stale::stale_error,
+    hardware::hardware,
+    startup::stub_driver,
+    startup::driver_mismatch,
+    startup::no_driver,
+    startup::driver_too_old,
+    startup::used_after_fork,
+    mask::set_too_late,
+    mask::invalid,
+    startup::no_device,
+    ordinal::unsupported_on_device,
+    ordinal::bad_ordinal,
+    targets::ptx_too_new,
+    targets::no_code_for_gpu,
+    targets::toolkit_mismatch,
+    launch::shape,
+    launch::shared_memory,
+    launch::registers,
+    assertion::device_assert,
+    pointers::bad_pointer,
+    memory::out_of_memory,
+];
 
 /// Says why `failure` happened. The text may hold private paths, so it is redacted afterwards.
-pub fn diagnose(_trace: &Trace, failure: &Failure) -> Diagnosis {
-    Diagnosis {
-        summary: crate::cuda::error::description(failure.error.code),
-        fix: "rerun under compute-sanitizer".into(),
-        ..Diagnosis::default()
+pub fn diagnose(trace: &Trace, failure: &Failure) -> Diagnosis {
+    let case = Case { trace, failure };
+    let verdict = RULES
+        .iter()
+        .find_map(|rule| rule(&case))
+        .unwrap_or_else(|| unknown::unknown(&case));
+    let caveat = (failure.trigger == Trigger::ProcessFailed).then_some(match case.code() {
+        0 => "found when the process failed, which may have had another reason",
+        _ => "the process failed after this error, possibly for another reason",
+    });
+    verdict.row_if("note", caveat)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fixtures::*;
+    use crate::trace::{Cause, Trigger};
+
+    #[test]
+    fn an_error_found_at_exit_is_not_said_to_have_ended_the_process() {
+        let mut scene = Scene::call("cudaMalloc", 2);
+        assert!(row(&scene.verdict(), "note").contains("possibly for another reason"));
+        scene.failure.trigger = Trigger::FailedLaunch;
+        assert_eq!(row(&scene.verdict(), "note"), "");
+    }
+
+    #[test]
+    fn an_empty_trace_gets_a_verdict_for_every_code() {
+        for code in -1..1000 {
+            let mut scene = Scene::default();
+            scene.failure.error.code = code;
+            scene.verdict();
+        }
+        assert_eq!(Scene::default().verdict().cause, Cause::Unknown);
+    }
+
+    #[cfg(feature = "cli")]
+    #[test]
+    fn the_manual_describes_every_cause() {
+        fn ids<'a>(schema: &'a serde_json::Value, found: &mut Vec<&'a str>) {
+            let listed = schema["enum"].as_array().into_iter().flatten();
+            found.extend(
+                listed
+                    .chain([&schema["const"]])
+                    .filter_map(|id| id.as_str()),
+            );
+            for choice in schema["oneOf"].as_array().into_iter().flatten() {
+                ids(choice, found);
+            }
+        }
+        let schema = schemars::schema_for!(Cause);
+        let mut found = Vec::new();
+        ids(schema.as_value(), &mut found);
+        assert!(found.contains(&"gpu-too-new") && found.contains(&"unknown"));
+        let manual = include_str!("../../docs/causes.md");
+        found.retain(|id| !manual.contains(&format!("| `{id}` |")));
+        assert_eq!(found, [""; 0], "missing from docs/causes.md");
     }
 }

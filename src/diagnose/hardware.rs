@@ -1,0 +1,118 @@
+//! The GPU itself is at fault.
+
+use super::case::{Case, proven_if, verdict};
+use super::words;
+use crate::cuda::error::{self, ASSERT, ECC_UNCORRECTABLE, NO_DEVICE, NVLINK_UNCORRECTABLE};
+use crate::cuda::mask::{self, Entry};
+use crate::trace::{Cause, Diagnosis, PhysicalGpu};
+
+const DEVICE_UNAVAILABLE: i32 = 46;
+const UNKNOWN_ERROR: i32 = 999;
+
+pub fn hardware(case: &Case) -> Option<Diagnosis> {
+    let code = case.code();
+    let could_be_hardware = error::is_fatal(code) && code != ASSERT
+        || matches!(code, DEVICE_UNAVAILABLE | NO_DEVICE | UNKNOWN_ERROR);
+    let gpu = failing_gpu(case).filter(|_| could_be_hardware);
+    let summary = match (code, gpu) {
+        (ECC_UNCORRECTABLE, _) => "the GPU's memory had an error that ECC could not correct",
+        (NVLINK_UNCORRECTABLE, _) => "an NVLink connection had an error that it could not correct",
+        (_, Some(gpu)) if gpu.lost => "the GPU has stopped answering the driver",
+        (_, Some(gpu)) if ecc_errors(gpu) > 0 => "this GPU has had uncorrected memory errors",
+        _ => return None,
+    };
+    let driver_said_so = matches!(code, ECC_UNCORRECTABLE | NVLINK_UNCORRECTABLE);
+    let wont_help = if driver_said_so || gpu.is_some_and(|gpu| gpu.lost) {
+        "changing the kernel won't help: it is innocent"
+    } else {
+        "debugging the kernel won't help, unless it fails on a healthy GPU too"
+    };
+    Some(
+        verdict(Cause::Hardware, proven_if(driver_said_so), summary)
+            .row("health", health(case))
+            .fix("use another GPU, and show its administrator nvidia-smi -q and dmesg's Xid lines")
+            .wont_help(wont_help),
+    )
+}
+
+/// What NVML says of the GPU that failed.
+pub fn health(case: &Case) -> String {
+    match failing_gpu(case) {
+        None if case.trace.machine.gpus.is_none() => "not checked: NVML did not answer".into(),
+        None => "not checked: NVML does not list this GPU".into(),
+        Some(gpu) if gpu.lost => format!("NVML reports GPU {} as lost", gpu.index),
+        Some(gpu) if ecc_errors(gpu) > 0 => format!(
+            "NVML counts {} on GPU {}",
+            words::count(ecc_errors(gpu), "uncorrected ECC error"),
+            gpu.index
+        ),
+        Some(_) => "NVML reports no fault".into(),
+    }
+}
+
+fn ecc_errors(gpu: &PhysicalGpu) -> u64 {
+    gpu.uncorrected_ecc_errors.unwrap_or(0)
+}
+
+/// NVML's view of the device concerned. Another GPU's troubles explain nothing.
+fn failing_gpu<'a>(case: &Case<'a>) -> Option<&'a PhysicalGpu> {
+    let gpus = case.trace.machine.gpus.as_deref()?;
+    let Some(device) = case.device() else {
+        // One lost GPU can keep the driver from starting at all.
+        return gpus
+            .iter()
+            .find(|gpu| gpu.lost && case.trace.devices.is_empty());
+    };
+    let bare = |uuid: &str| uuid.trim_start_matches("GPU-").to_ascii_lowercase();
+    let uuid = device.uuid.as_deref().map(bare);
+    let same = |gpu: &&PhysicalGpu| uuid.is_some() && gpu.uuid.as_deref().map(bare) == uuid;
+    gpus.iter().find(same).or_else(|| {
+        // A lost GPU does not tell its UUID, so its position has to do.
+        let index = match case.mask_in_effect().map(mask::parse) {
+            _ if gpus.len() == 1 => return gpus.first(),
+            Some(mask) => match mask.entries.get(device.ordinal as usize)? {
+                Entry::Index(index) => *index,
+                _ => return None,
+            },
+            None => device.ordinal,
+        };
+        let unidentified = |gpu: &PhysicalGpu| uuid.is_none() || gpu.uuid.is_none();
+        gpus.iter()
+            .find(|gpu| gpu.index == index && unidentified(gpu))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+    use crate::trace::Cause::*;
+    use crate::trace::Certainty::{Likely, Proven};
+    use crate::trace::PhysicalGpu;
+
+    fn with_damage(code: i32, index: usize, damage: fn(&mut PhysicalGpu)) -> Scene {
+        let mut scene = Scene::launch(code, named("k")).gpus(2, 86).physical(2);
+        damage(&mut scene.trace.machine.gpus.as_mut().unwrap()[index]);
+        scene
+    }
+
+    #[test]
+    fn the_drivers_own_codes_need_no_nvml() {
+        for code in [214, 220] {
+            let scene = Scene::launch(code, named("k"));
+            assert_eq!(scene.judged(), (Hardware, Proven));
+            assert!(row(&scene.verdict(), "health").starts_with("not checked"));
+        }
+    }
+
+    #[test]
+    fn only_the_failing_gpus_health_counts() {
+        let lose: fn(&mut PhysicalGpu) = |gpu| (gpu.lost, gpu.uuid) = (true, None);
+        let corrupt: fn(&mut PhysicalGpu) = |gpu| gpu.uncorrected_ecc_errors = Some(3);
+        for damage in [lose, corrupt] {
+            assert_eq!(with_damage(719, 0, damage).judged(), (Hardware, Likely));
+            assert_eq!(with_damage(719, 1, damage).cause(), Unknown);
+            assert_eq!(with_damage(710, 0, damage).cause(), DeviceAssert);
+            assert_eq!(with_damage(2, 0, damage).cause(), OutOfMemory);
+        }
+    }
+}

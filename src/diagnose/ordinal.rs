@@ -1,0 +1,310 @@
+//! "Invalid device ordinal": which mistake produced the number, if the number is wrong at all.
+
+use super::case::{Case, MASK, proven_if, verdict};
+use super::{mask::describe, words};
+use crate::cuda::error::{INVALID_DEVICE, NOT_SUPPORTED};
+use crate::cuda::mask::{self, Entry};
+use crate::trace::{Cause, Certainty, Diagnosis, Trigger};
+
+const PEER_ACCESS_UNSUPPORTED: i32 = 217;
+/// `cudaCpuDeviceId`, a valid destination for managed memory.
+const CPU: i64 = -1;
+
+pub fn unsupported_on_device(case: &Case) -> Option<Diagnosis> {
+    let api = &case.failure.api;
+    let is_managed = api.contains("MemPrefetch") || api.contains("MemAdvise");
+    let visible = 0..case.trace.devices.len() as i64;
+    let ordinal = case.failure.facts.ordinal;
+    let asked = (case.trace.devices.iter()).find(|device| Some(device.ordinal.into()) == ordinal);
+    let lacks_managed = is_managed
+        && (asked.or(case.device())).is_some_and(|it| it.concurrent_managed_access == Some(false));
+    let applies = match (case.code(), ordinal) {
+        (NOT_SUPPORTED | PEER_ACCESS_UNSUPPORTED, _) => !visible.is_empty(),
+        (INVALID_DEVICE, Some(CPU) | None) => lacks_managed,
+        (INVALID_DEVICE, Some(ordinal)) => {
+            visible.contains(&ordinal)
+                && (is_managed || case.failure.trigger != Trigger::BadOrdinal)
+        }
+        _ => false,
+    };
+    if !applies {
+        return None;
+    }
+    let fix = if is_managed {
+        "skip the call where concurrentManagedAccess is 0, as on WSL: it is only a hint, \
+         and managed memory works without it"
+    } else {
+        "check the device's attribute for this feature first, and do without it where it is absent"
+    };
+    let wont_help = match case.code() {
+        INVALID_DEVICE => format!("the ordinal is valid, so another one or {MASK} won't help"),
+        _ => "retrying won't help".into(),
+    };
+    let certainty = proven_if(lacks_managed && ordinal.is_some());
+    let summary = format!("this device does not support {api}");
+    Some(
+        verdict(Cause::UnsupportedOnDevice, certainty, summary)
+            .row_if(
+                "asked",
+                asked.map(|it| format!("cuda:{}, which exists", it.ordinal)),
+            )
+            .row_if(
+                "lacks",
+                lacks_managed.then_some("concurrent managed access"),
+            )
+            .fix(fix)
+            .wont_help(wont_help),
+    )
+}
+
+pub fn bad_ordinal(case: &Case) -> Option<Diagnosis> {
+    let ordinal = case.failure.facts.ordinal?;
+    let visible = 0..case.trace.devices.len() as i64;
+    if case.code() != INVALID_DEVICE || visible.is_empty() || visible.contains(&ordinal) {
+        return None;
+    }
+    let mut diagnosis = one_gpu_per_task(case, ordinal)
+        .or_else(|| global_rank(case, ordinal))
+        .or_else(|| renumbered(case, ordinal))
+        .unwrap_or_else(|| out_of_range(case, ordinal));
+    diagnosis.wont_help.get_or_insert_with(|| {
+        "reinstalling the driver won't help: it works, and lists these devices".into()
+    });
+    let roles = [
+        (case.trace.process.local_rank, ", the local rank"),
+        (case.trace.process.rank, ", the global rank"),
+    ];
+    let role = roles.iter().find(|(rank, _)| is(*rank, ordinal));
+    Some(
+        diagnosis
+            .row(
+                "asked",
+                format!("cuda:{ordinal}{}", role.map_or("", |it| it.1)),
+            )
+            .row("visible", visible_devices(case))
+            .row("mask", mask_effect(case)),
+    )
+}
+
+fn is(rank: Option<u32>, ordinal: i64) -> bool {
+    rank.map(i64::from) == Some(ordinal)
+}
+
+fn mask_entries(case: &Case) -> Vec<Entry> {
+    case.mask_in_effect()
+        .map_or(Vec::new(), |text| mask::parse(text).entries)
+}
+
+fn valid_ordinals(case: &Case) -> String {
+    match case.trace.devices.len() {
+        0 | 1 => "cuda:0".into(),
+        count => format!("cuda:0 to cuda:{}", count - 1),
+    }
+}
+
+fn visible_devices(case: &Case) -> String {
+    let devices = &case.trace.devices;
+    match devices.first() {
+        Some(first) if devices.iter().all(|device| device.name == first.name) => {
+            format!("{} ({})", valid_ordinals(case), first.name)
+        }
+        _ => {
+            let each = devices
+                .iter()
+                .map(|it| format!("cuda:{} ({})", it.ordinal, it.name));
+            words::list(each, 8)
+        }
+    }
+}
+
+fn mask_effect(case: &Case) -> String {
+    let mask = case.mask_in_effect();
+    let visible = case.trace.devices.len();
+    match &case.trace.machine.gpus {
+        Some(gpus) if mask.is_some() && gpus.len() > visible => {
+            format!("{} leaves {visible} of {} GPUs", describe(mask), gpus.len())
+        }
+        _ => describe(mask),
+    }
+}
+
+fn one_gpu_per_task(case: &Case, ordinal: i64) -> Option<Diagnosis> {
+    let [device] = &case.trace.devices[..] else {
+        return None;
+    };
+    let is_mig =
+        device.name.contains("MIG") || matches!(mask_entries(case).first(), Some(Entry::Mig(_)));
+    let process = &case.trace.process;
+    let is_a_rank = is(process.local_rank, ordinal) || is(process.rank, ordinal);
+    let (summary, certainty) = if is_mig && ordinal > 0 {
+        (
+            "a process sees only one MIG instance, and it is cuda:0",
+            Certainty::Proven,
+        )
+    } else if is_a_rank && (scheduler_binds(case) || is_scheduled_task(case, ordinal)) {
+        (
+            "the scheduler gave each task its own GPU, and every task knows it as cuda:0",
+            proven_if(scheduler_binds(case)),
+        )
+    } else {
+        return None;
+    };
+    let fix = if is_mig {
+        format!("use device 0, and give each process its own instance in {MASK}")
+    } else {
+        "use device 0 in every task, or ask for GPUs by node (in Slurm, --gpus-per-node)".into()
+    };
+    Some(
+        verdict(Cause::OneGpuPerTask, certainty, summary)
+            .fix(fix)
+            .wont_help("the local rank won't help: as an ordinal it is the mistake here"),
+    )
+}
+
+/// Whether the job asked Slurm for a GPU to each task.
+fn scheduler_binds(case: &Case) -> bool {
+    let says = |name, test: fn(&str) -> bool| case.variable(name).is_some_and(test);
+    let ends_in_one = |value: &str| value.rsplit([':', '=']).next() == Some("1");
+    says("SLURM_GPUS_PER_TASK", ends_in_one)
+        || says("SLURM_GPU_BIND", |value| !value.contains("none"))
+        || says("SLURM_TRES_BIND", |it| {
+            it.contains("gpu") && !it.contains("none")
+        })
+        || says("SLURM_TRES_PER_TASK", |value| value.contains("gpu"))
+}
+
+/// Whether the ranks are a scheduler's tasks, not workers that a launcher started inside one task.
+fn is_scheduled_task(case: &Case, ordinal: i64) -> bool {
+    let own_ids = ["SLURM_LOCALID", "SLURM_PROCID"].map(|name| case.variable(name));
+    if own_ids.iter().any(Option::is_some) {
+        return own_ids.iter().flatten().any(|id| id.parse() == Ok(ordinal));
+    }
+    let schedulers = ["SLURM_", "PBS_", "LSB_", "FLUX_", "PALS_", "JSM_"];
+    let mut names = case.trace.environment.keys();
+    names.any(|name| schedulers.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+fn global_rank(case: &Case, ordinal: i64) -> Option<Diagnosis> {
+    let process = &case.trace.process;
+    let local = process.local_rank?;
+    // The local rank is no fix if it does not exist either.
+    if !is(process.rank, ordinal) || local as usize >= case.trace.devices.len() {
+        return None;
+    }
+    let sources = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
+    let source = sources
+        .into_iter()
+        .find(|name| case.variable(name).is_some());
+    let source = source.map_or(String::new(), |name| format!(" in {name}"));
+    let summary =
+        "the global rank was used as a device ordinal, which works on the first node only";
+    Some(
+        verdict(Cause::OrdinalIsGlobalRank, Certainty::Likely, summary).fix(format!(
+            "select the device by the local rank{source}, here {local}"
+        )),
+    )
+}
+
+fn renumbered(case: &Case, ordinal: i64) -> Option<Diagnosis> {
+    let entries = mask_entries(case);
+    let here = (entries.iter().take(case.trace.devices.len()))
+        .position(|entry| matches!(entry, Entry::Index(index) if i64::from(*index) == ordinal))?;
+    let summary = format!("physical GPU {ordinal} is cuda:{here} here, because {MASK} renumbers");
+    Some(
+        verdict(Cause::OrdinalRenumbered, Certainty::Proven, summary).fix(format!(
+            "use cuda:{here}: ordinals count the mask's entries from 0"
+        )),
+    )
+}
+
+fn out_of_range(case: &Case, ordinal: i64) -> Diagnosis {
+    let visible = case.trace.devices.len();
+    let physical = case.trace.machine.gpus.as_ref().map(Vec::len);
+    let mask_may_hide_it = case.mask_in_effect().is_some()
+        && ordinal >= 0
+        && physical.is_none_or(|physical| ordinal < physical as i64);
+    let mut fix = if is(case.trace.process.local_rank, ordinal) {
+        format!("start no more processes on this node than its visible GPUs ({visible})")
+    } else {
+        format!("use {}", valid_ordinals(case))
+    };
+    if mask_may_hide_it {
+        fix += &format!(", or list more GPUs in {MASK}");
+    }
+    let seen = words::count(visible as u64, "GPU");
+    let summary = format!("device {ordinal} was asked for, but this process sees only {seen}");
+    verdict(Cause::OrdinalOutOfRange, Certainty::Proven, summary).fix(fix)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+    use crate::trace::Cause::*;
+    use crate::trace::Certainty::{Likely, Proven};
+
+    fn set_device(ordinal: i64, visible: u32) -> Scene {
+        Scene::call("cudaSetDevice", 101)
+            .gpus(visible, 86)
+            .ordinal(ordinal)
+    }
+
+    fn ranked(mut scene: Scene, rank: u32, local: u32) -> Scene {
+        (scene.trace.process.rank, scene.trace.process.local_rank) = (Some(rank), Some(local));
+        scene
+    }
+
+    #[test]
+    fn an_ordinal_out_of_range_is_set_beside_the_devices_and_the_mask() {
+        let verdict = set_device(3, 2).mask("0,1").physical(4).verdict();
+        assert_eq!(verdict.cause, OrdinalOutOfRange);
+        assert_eq!(row(&verdict, "asked"), "cuda:3");
+        assert_eq!(row(&verdict, "visible"), "cuda:0 to cuda:1 (Test GPU)");
+        assert!(row(&verdict, "mask").ends_with("\"0,1\" leaves 2 of 4 GPUs"));
+        assert_eq!(set_device(-2, 1).verdict().fix, "use cuda:0");
+        assert_eq!(set_device(0, 1).cause(), Unknown);
+    }
+
+    #[test]
+    fn a_physical_index_is_translated() {
+        let verdict = set_device(5, 2).mask("4,5").verdict();
+        assert_eq!(verdict.cause, OrdinalRenumbered);
+        assert!(verdict.summary.starts_with("physical GPU 5 is cuda:1 here"));
+        assert_eq!(set_device(3, 2).mask("4,5").cause(), OrdinalOutOfRange);
+    }
+
+    #[test]
+    fn the_global_rank_is_blamed_only_when_the_local_one_would_work() {
+        assert_eq!(ranked(set_device(5, 4), 5, 1).cause(), OrdinalIsGlobalRank);
+        assert_eq!(ranked(set_device(6, 4), 5, 1).cause(), OrdinalOutOfRange);
+        let too_many = ranked(set_device(5, 4), 5, 5).verdict();
+        assert_eq!(too_many.cause, OrdinalOutOfRange);
+        assert!(too_many.fix.contains("no more processes"));
+    }
+
+    #[test]
+    fn a_task_with_its_own_gpu_must_use_zero() {
+        let rank_one = ranked(set_device(1, 1), 1, 1);
+        let task = rank_one.clone().mask("1").variable("SLURM_LOCALID", "1");
+        assert_eq!(task.judged(), (OneGpuPerTask, Likely));
+        let bound = task.variable("SLURM_GPUS_PER_TASK", "1");
+        assert_eq!(bound.judged(), (OneGpuPerTask, Proven));
+        assert_eq!(
+            set_device(1, 1).mask("MIG-aa,MIG-bb").cause(),
+            OneGpuPerTask
+        );
+
+        assert_eq!(rank_one.cause(), OrdinalOutOfRange);
+        let launcher_in_one_task = rank_one.variable("SLURM_LOCALID", "0");
+        assert_eq!(launcher_in_one_task.cause(), OrdinalOutOfRange);
+    }
+
+    #[test]
+    fn a_prefetch_to_a_device_that_exists_is_no_ordinal_problem() {
+        let mut scene = Scene::call("cudaMemPrefetchAsync", 101);
+        scene.trace.devices[0].concurrent_managed_access = Some(false);
+        scene.failure.facts.ordinal = Some(0);
+        assert_eq!(scene.judged(), (UnsupportedOnDevice, Proven));
+        scene.failure.facts.ordinal = Some(2);
+        assert_eq!(scene.cause(), OrdinalOutOfRange);
+    }
+}

@@ -1,0 +1,273 @@
+//! CUDA could not start: the driver is absent, wrong or too old, or has no device to offer.
+
+use super::case::{Case, proven_if, verdict};
+use super::owner::{framework_toolkit, uses_pytorch};
+use super::words;
+use crate::cuda::error::*;
+use crate::trace::{Cause, Certainty, Diagnosis, Driver};
+
+const PASS_THE_GPU_IN: &str = "start the container with the GPU passed in: \
+    docker run --gpus all, apptainer --nv, or a nvidia.com/gpu limit in Kubernetes";
+
+/// Old runtimes turn the driver's reason for not starting into a code of their own.
+fn start_failed_with(case: &Case, code: i32) -> bool {
+    let first = case.trace.init.as_ref().map(|init| init.result);
+    case.code() == code || case.code() != SUCCESS && first == Some(code)
+}
+
+fn loaded(driver: &Driver) -> String {
+    match &driver.found_by {
+        Some(route) => format!("{}, found by {route}", driver.path),
+        None => driver.path.clone(),
+    }
+}
+
+/// Where the folder of the wrong `libcuda` has to be removed from.
+fn route<'a>(case: &Case<'a>) -> &'a str {
+    let found_by = case
+        .trace
+        .driver
+        .as_ref()
+        .and_then(|it| it.found_by.as_deref());
+    found_by.unwrap_or("LD_LIBRARY_PATH, the program's run path or ld.so.conf")
+}
+
+pub fn stub_driver(case: &Case) -> Option<Diagnosis> {
+    let driver = case.trace.driver.as_ref();
+    let said_so = start_failed_with(case, STUB_LIBRARY);
+    let in_stubs = driver.is_some_and(|driver| driver.path.contains("/stubs/"));
+    if !(said_so || in_stubs && is_startup(case.code())) {
+        return None;
+    }
+    let summary = "the libcuda that was loaded is the toolkit's stub, which is only for linking";
+    Some(
+        verdict(Cause::StubDriver, proven_if(said_so), summary)
+            .row_if("loaded", driver.map(loaded))
+            .fix(format!(
+                "take the stub's folder out of {}, so that the real libcuda.so.1 is found",
+                route(case)
+            ))
+            .wont_help("reinstalling the driver won't help while the stub is found first"),
+    )
+}
+
+pub fn driver_mismatch(case: &Case) -> Option<Diagnosis> {
+    let is_compat = start_failed_with(case, COMPAT_NOT_SUPPORTED);
+    if !is_compat && !start_failed_with(case, DRIVER_MISMATCH) {
+        return None;
+    }
+    let driver = case.trace.driver.as_ref();
+    let release = driver.and_then(|driver| driver.release.as_deref());
+    let module = case.trace.machine.kernel_module.as_deref();
+    let versions = (release.is_some() || module.is_some()).then(|| {
+        let [release, module] = [release, module].map(|it| it.unwrap_or("not known"));
+        format!("libcuda {release}, kernel module {module}")
+    });
+    let summary = if is_compat {
+        "a forward-compatibility libcuda was loaded, and this GPU does not support it"
+    } else {
+        "the libcuda that was loaded does not match NVIDIA's kernel module"
+    };
+    let remove = format!("take its folder out of {}", route(case));
+    let fix = if is_compat || driver.is_some_and(|driver| driver.path.contains("compat")) {
+        format!("{remove}, so that the host's own libcuda.so.1 is found")
+    } else {
+        format!("if the driver was just updated, reboot; if this libcuda is a stray copy, {remove}")
+    };
+    Some(
+        verdict(Cause::DriverMismatch, Certainty::Proven, summary)
+            .row_if("loaded", driver.map(loaded))
+            .row_if("versions", versions)
+            .fix(fix)
+            .wont_help(
+                "another toolkit or framework build won't help: both parts are the driver's",
+            ),
+    )
+}
+
+pub fn no_driver(case: &Case) -> Option<Diagnosis> {
+    if case.trace.driver.is_some() || !matches!(case.code(), INSUFFICIENT_DRIVER | NO_DEVICE) {
+        return None;
+    }
+    let machine = &case.trace.machine;
+    let fix = match (machine.in_container, &machine.kernel_module) {
+        (true, _) => PASS_THE_GPU_IN,
+        (false, Some(_)) => {
+            "install the driver's libraries, or put the folder of libcuda.so.1 on LD_LIBRARY_PATH"
+        }
+        (false, None) => {
+            "run on a machine with a GPU and NVIDIA's driver; in a container, pass the GPU in"
+        }
+    };
+    let summary = "no NVIDIA driver was found: libcuda.so.1 is not loaded";
+    Some(
+        verdict(Cause::NoDriver, Certainty::Proven, summary)
+            .row("module", kernel_module(case))
+            .fix(fix)
+            .wont_help("the error speaks of a version, but there is no driver here to be too old"),
+    )
+}
+
+fn kernel_module(case: &Case) -> String {
+    match &case.trace.machine.kernel_module {
+        Some(release) => format!("NVIDIA's kernel module {release} is loaded"),
+        None => "no NVIDIA kernel module is visible".into(),
+    }
+}
+
+pub fn driver_too_old(case: &Case) -> Option<Diagnosis> {
+    case.trace.driver.as_ref()?;
+    if !matches!(
+        case.code(),
+        INSUFFICIENT_DRIVER | CALL_REQUIRES_NEWER_DRIVER
+    ) {
+        return None;
+    }
+    let driver = case.driver_version();
+    let runtime = case.trace.runtime_versions.iter().max();
+    let (summary, install) = match (runtime, driver) {
+        (Some(&runtime), Some(driver)) if runtime <= driver => return None,
+        (Some(runtime), _) => (
+            format!("the driver is too old for the CUDA {runtime} runtime"),
+            format!("install a driver that supports CUDA {runtime}"),
+        ),
+        (None, _) => (
+            "the driver is too old for this program's CUDA runtime".into(),
+            "install a newer driver".into(),
+        ),
+    };
+    let program = framework_toolkit(case).map_or("the program".into(), |(owner, _)| owner.name);
+    let toolkit = driver.map_or("an older CUDA".into(), |it| format!("CUDA {it} or earlier"));
+    let certainty = proven_if(runtime.is_some() && driver.is_some());
+    Some(
+        verdict(Cause::DriverTooOld, certainty, summary)
+            .row_if("runtime", runtime.map(|it| format!("CUDA {it}")))
+            .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
+            .fix(format!("{install}, or a build of {program} for {toolkit}"))
+            .wont_help("a newer CUDA toolkit won't help: the runtime is already the newer one"),
+    )
+}
+
+pub fn used_after_fork(case: &Case) -> Option<Diagnosis> {
+    let init = case.trace.init.as_ref()?;
+    if case.code() != NOT_INITIALIZED || init.pid == case.trace.process.pid {
+        return None;
+    }
+    let at = words::place(&init.call).map_or(String::new(), |place| format!(" at {place}"));
+    let in_python = case.trace.process.python_version.is_some() || uses_pytorch(case);
+    let fix = if in_python {
+        "start workers with multiprocessing.set_start_method(\"spawn\"), \
+         or make no CUDA call before the fork"
+    } else {
+        "spawn workers with fork and exec, or make no CUDA call before the fork"
+    };
+    let summary = "this process was forked after its parent had started CUDA";
+    Some(
+        verdict(Cause::UsedAfterFork, Certainty::Proven, summary)
+            .row("parent", format!("pid {} started CUDA{at}", init.pid))
+            .fix(fix)
+            .wont_help("initialising CUDA again in the child won't help"),
+    )
+}
+
+/// Comes after the mask's rules, so the mask is not at fault.
+pub fn no_device(case: &Case) -> Option<Diagnosis> {
+    if case.code() != NO_DEVICE || !case.trace.devices.is_empty() {
+        return None;
+    }
+    let machine = &case.trace.machine;
+    let seen = machine.gpus.as_ref().map(|gpus| gpus.len() as u64);
+    let fix = match seen {
+        _ if machine.in_container => PASS_THE_GPU_IN,
+        Some(1..) => "check that this user may open /dev/nvidia*, and that the job was given a GPU",
+        _ => "run where nvidia-smi lists a GPU: ask the scheduler for one, or pass it in",
+    };
+    let seen = seen.map(|seen| format!("NVML sees {}", words::count(seen, "GPU")));
+    let summary = "the driver library is there, but it finds no GPU";
+    Some(
+        verdict(Cause::NoDevice, Certainty::Proven, summary)
+            .row("module", kernel_module(case))
+            .row_if("machine", seen)
+            .fix(fix)
+            .wont_help("a newer driver or toolkit won't help while no GPU is within reach"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+    use crate::trace::Cause::*;
+    use crate::trace::Certainty::{Likely, Proven};
+
+    fn start(code: i32) -> Scene {
+        Scene::call("cudaGetDeviceCount", code).gpus(0, 0)
+    }
+
+    #[test]
+    fn code_35_is_told_apart_by_the_driver_that_is_loaded() {
+        let old = start(35).library("/lib/libcudart.so.13", 0, "13.0");
+        assert_eq!(old.judged(), (DriverTooOld, Proven));
+        assert!(old.verdict().fix.contains("CUDA 12.4 or earlier"));
+        assert_eq!(start(35).judged(), (DriverTooOld, Likely));
+        assert_eq!(start(35).library("/opt/app", 0, "12.1").cause(), Unknown);
+
+        let mut absent = old.clone();
+        (absent.trace.driver, absent.trace.init) = (None, None);
+        absent.trace.machine.in_container = true;
+        assert_eq!(absent.judged(), (NoDriver, Proven));
+        assert!(absent.verdict().fix.contains("--gpus all"));
+
+        let mut stub = old;
+        stub.trace.init.as_mut().unwrap().result = 34;
+        assert_eq!(stub.judged(), (StubDriver, Proven));
+    }
+
+    #[test]
+    fn a_newer_runtime_alone_is_harmless() {
+        let scene = Scene::call("cudaMemcpy", 1).library("/opt/app", 0, "12.9");
+        assert_eq!(scene.cause(), Unknown);
+    }
+
+    #[test]
+    fn a_wrong_libcuda_is_shown_with_the_path_that_found_it() {
+        for (code, cause) in [
+            (34, StubDriver),
+            (803, DriverMismatch),
+            (804, DriverMismatch),
+        ] {
+            let mut scene = start(code);
+            scene.trace.driver.as_mut().unwrap().found_by = Some("LD_LIBRARY_PATH".into());
+            let verdict = scene.verdict();
+            assert_eq!(verdict.cause, cause);
+            assert!(row(&verdict, "loaded").starts_with("/usr/lib/libcuda.so.550.54"));
+            assert!(verdict.fix.contains("out of LD_LIBRARY_PATH"));
+        }
+    }
+
+    #[test]
+    fn a_compatibility_driver_that_started_is_no_mismatch() {
+        let mut scene = Scene::call("cudaMemcpy", 1);
+        scene.trace.machine.kernel_module = Some("535.1".into());
+        assert_eq!(scene.cause(), Unknown);
+    }
+
+    #[test]
+    fn only_another_processs_init_means_a_fork() {
+        let mut scene = Scene::call("cudaMalloc", 3);
+        assert_eq!(scene.cause(), Unknown);
+        scene.trace.process.pid = 101;
+        assert_eq!(scene.judged(), (UsedAfterFork, Proven));
+        assert_eq!(
+            row(&scene.verdict(), "parent"),
+            "pid 100 started CUDA at setup.py:3 in main"
+        );
+    }
+
+    #[test]
+    fn no_device_needs_an_innocent_mask() {
+        assert_eq!(start(100).judged(), (NoDevice, Proven));
+        assert_eq!(start(100).mask("0").cause(), NoDevice);
+        assert_eq!(start(100).mask("3").physical(0).cause(), NoDevice);
+        assert_eq!(start(100).mask("3").physical(2).cause(), MaskInvalid);
+    }
+}

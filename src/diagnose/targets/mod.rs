@@ -1,0 +1,272 @@
+//! Device code that does not fit the GPU, the driver or the runtime.
+
+#[cfg(test)]
+mod tests;
+
+use super::case::{Case, proven_if, verdict};
+use super::owner::{Kind, Owner, framework_toolkit};
+use super::words;
+use crate::cuda::compat::{self, Fit};
+use crate::cuda::error::*;
+use crate::cuda::{Capability, Suffix, Target, Version};
+use crate::trace::{Cause, Certainty, Diagnosis, Kernel};
+
+/// Code for another GPU surfaces under these codes, depending on the runtime and on lazy loading.
+/// 0 is a library found to have no code after the process failed.
+const SYMPTOMS: [i32; 6] = [
+    NO_KERNEL_IMAGE,
+    INVALID_DEVICE_FUNCTION,
+    INVALID_PTX,
+    INVALID_IMAGE,
+    NOT_FOUND,
+    SUCCESS,
+];
+
+/// The failing code beside the GPU.
+struct Mismatch<'a> {
+    kernel: &'a Kernel,
+    owner: Owner,
+    gpu: Capability,
+    targets: &'a [Target],
+    ptx_version: Option<Version>,
+    fit: Fit,
+}
+
+impl<'a> Mismatch<'a> {
+    fn of(case: &Case<'a>) -> Option<Self> {
+        let kernel = case.kernel()?;
+        let gpu = case.capability()?;
+        let (targets, ptx_version) = if kernel.targets.is_empty() {
+            let commonest = case.library_of(kernel)?.fatbins.first()?;
+            (&commonest.targets, commonest.ptx_version)
+        } else {
+            (&kernel.targets, kernel.ptx_version)
+        };
+        (!targets.is_empty()).then(|| Self {
+            kernel,
+            owner: Owner::of_kernel(kernel),
+            gpu,
+            targets,
+            ptx_version,
+            fit: compat::fit(targets, ptx_version, gpu, case.driver_version()),
+        })
+    }
+
+    fn has(&self, case: &Case) -> String {
+        let targets = words::targets(self.targets);
+        if self.kernel.targets.is_empty() || case.code() == SUCCESS {
+            return format!("{targets} (in most of its fatbins)");
+        }
+        targets
+    }
+
+    /// Whether the suffix `a` is what keeps the code off this GPU.
+    fn is_for_one_gpu(&self) -> bool {
+        let is_tied = |target: &Target| target.suffix == Suffix::Architecture;
+        let untied = self.targets.iter().filter(|target| is_tied(target));
+        let untied: Vec<_> = untied
+            .map(|&target| Target {
+                suffix: Suffix::None,
+                ..target
+            })
+            .collect();
+        untied.len() == self.targets.len()
+            || compat::fit(&untied, None, self.gpu, None) != Fit::None
+    }
+
+    fn toolkit(&self, case: &Case) -> Option<Version> {
+        case.library_of(self.kernel)?.runtime_version
+    }
+}
+
+pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
+    let mismatch = Mismatch::of(case);
+    let driver_said_so = case.code() == UNSUPPORTED_PTX_VERSION;
+    let rule_says_so = mismatch.as_ref().is_some_and(|it| it.fit == Fit::PtxTooNew);
+    if !(driver_said_so || rule_says_so && SYMPTOMS.contains(&case.code())) {
+        return None;
+    }
+    let owner = Owner::of_kernel(case.kernel().unwrap_or(&Kernel::default()));
+    let language =
+        (mismatch.as_ref().and_then(|it| it.ptx_version)).or_else(|| case.kernel()?.ptx_version);
+    let needed = (language.and_then(compat::toolkit_for_ptx))
+        .filter(|&needed| Some(needed) > case.driver_version());
+
+    let mut fix = match needed {
+        Some(needed) => format!("install a driver that supports CUDA {needed} or later"),
+        None => "install a newer driver".into(),
+    };
+    if let Some(driver) = case.driver_version() {
+        fix += &format!(", or use a build made with CUDA {driver} or earlier");
+    }
+    if let (Some(gpu), Kind::Other) = (case.capability(), owner.kind) {
+        fix += &format!(", or rebuild with {}", owner.build_flag(case, gpu));
+    }
+    let ptx = language.map(|language| match needed {
+        Some(needed) => format!("version {language}, from CUDA {needed}"),
+        None => format!("version {language}"),
+    });
+    let summary = format!("the PTX in {} is too new for this driver", owner.name);
+    let driver = case.driver_version();
+    Some(
+        verdict(Cause::PtxTooNew, proven_if(driver_said_so), summary)
+            .row_if("has", mismatch.map(|it| it.has(case)))
+            .row_if("ptx", ptx)
+            .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
+            .fix(fix)
+            .wont_help("a newer CUDA toolkit won't help: it is the driver that compiles PTX"),
+    )
+}
+
+pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
+    let mismatch = Mismatch::of(case).filter(|_| SYMPTOMS.contains(&case.code()))?;
+    let Mismatch { gpu, targets, .. } = mismatch;
+    let driver_said_so = case.code() == NO_KERNEL_IMAGE;
+    if mismatch.fit != Fit::None {
+        return None;
+    }
+    let certainty = proven_if(driver_said_so && !mismatch.kernel.targets.is_empty());
+    let working = working_neighbour(case, &mismatch);
+    let is_special = working.is_some() || mismatch.is_for_one_gpu();
+    let diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
+        too_new(case, &mismatch, certainty)
+    } else if !is_special && targets.iter().all(|target| target.capability > gpu) {
+        too_old(case, &mismatch, certainty)
+    } else {
+        other_gpu(case, &mismatch, certainty, working)
+    };
+    Some(diagnosis.row("has", mismatch.has(case)))
+}
+
+/// The busiest other library, whose launches show that the installation as a whole suits this GPU.
+///
+/// NVIDIA's libraries prove nothing, because they cover more GPUs than their callers do. Nor does
+/// anything that runs beside a framework which itself has no code.
+fn working_neighbour(case: &Case, mismatch: &Mismatch) -> Option<(Owner, u64)> {
+    let failing = mismatch.kernel.library.as_ref()?;
+    if mismatch.owner.is_framework() || !case.devices_are_alike() {
+        return None;
+    }
+    (case.trace.libraries.iter())
+        .filter(|library| library.launches > 0 && library.path != *failing)
+        .map(|library| (Owner::of_library(library), library.launches))
+        .filter(|(owner, _)| owner.kind != Kind::Nvidia)
+        .max_by_key(|&(_, launches)| launches)
+}
+
+const DRIVER_IS_FINE: &str = "the driver is fine: a new one won't add the missing code";
+
+fn too_new(case: &Case, mismatch: &Mismatch, certainty: Certainty) -> Diagnosis {
+    let summary = format!(
+        "this GPU is too new for this build of {}",
+        mismatch.owner.name
+    );
+    verdict(Cause::GpuTooNew, certainty, summary)
+        .fix(get_a_build(case, mismatch))
+        .wont_help(DRIVER_IS_FINE)
+}
+
+fn too_old(case: &Case, mismatch: &Mismatch, certainty: Certainty) -> Diagnosis {
+    let Mismatch { owner, gpu, .. } = mismatch;
+    let name = &owner.name;
+    let toolkit = compat::last_toolkit(*gpu).map_or(String::new(), |last| {
+        format!(", made with CUDA {last} or earlier")
+    });
+    let flag = owner.build_flag(case, *gpu);
+    let older = format!("install an older build of {name} that still has {gpu}{toolkit}");
+    let fix = match owner.kind {
+        Kind::Other => format!("rebuild {name} with {flag}{toolkit}, or install an older build"),
+        Kind::PyTorch | Kind::Paddle => format!("{older}, or build it with {flag}"),
+        Kind::Framework | Kind::Nvidia => older,
+    };
+    let summary = format!("this GPU is too old for this build of {name}");
+    verdict(Cause::GpuTooOld, certainty, summary)
+        .fix(fix)
+        .wont_help("upgrading won't help: newer builds drop old GPUs, and a driver adds no code")
+}
+
+fn other_gpu(
+    case: &Case,
+    mismatch: &Mismatch,
+    certainty: Certainty,
+    working: Option<(Owner, u64)>,
+) -> Diagnosis {
+    let name = &mismatch.owner.name;
+    let mut fix = get_a_build(case, mismatch);
+    if mismatch.is_for_one_gpu() {
+        fix += "; code for an `a` target may use instructions that only that GPU has, \
+                and then you need another back end";
+    }
+    let wont_help = match working {
+        Some((other, launches)) if other.name != *name => format!(
+            "{} worked, so a new driver or {} won't help",
+            words::count(launches, &format!("{} launch", other.name)),
+            other.name
+        ),
+        _ => DRIVER_IS_FINE.into(),
+    };
+    let summary = format!("{name} was built for a different GPU than this one");
+    verdict(Cause::BuiltForOtherGpu, certainty, summary)
+        .fix(fix)
+        .wont_help(wont_help)
+}
+
+/// How to get code for this GPU, naming a toolkit unless the one in use is known to be enough.
+fn get_a_build(case: &Case, mismatch: &Mismatch) -> String {
+    let Mismatch { owner, gpu, .. } = mismatch;
+    let name = &owner.name;
+    let current = mismatch.toolkit(case);
+    // A toolkit that built for a later GPU is new enough for this one.
+    let built_for_later = mismatch.targets.iter().any(|it| it.capability > *gpu);
+    let first = compat::first_toolkit(*gpu).filter(|&first| current < Some(first));
+    let last = compat::last_toolkit(*gpu).filter(|&last| current > Some(last));
+    let toolkit = match (first, last) {
+        (_, Some(last)) => Some(format!("CUDA {last} or earlier")),
+        (Some(first), _) if !built_for_later => Some(format!("CUDA {first} or later")),
+        _ => None,
+    };
+    let flag = owner.build_flag(case, *gpu);
+    let install = match (&toolkit, current) {
+        (Some(toolkit), Some(current)) => {
+            format!("install a build of {name} for {toolkit} (this one is for {current})")
+        }
+        (Some(toolkit), None) => format!("install a build of {name} for {toolkit}"),
+        (None, _) => format!("install a build of {name} that has {gpu}"),
+    };
+    match (owner.kind, toolkit) {
+        (Kind::Other, Some(toolkit)) => format!("rebuild {name} with {flag}, using {toolkit}"),
+        (Kind::Other, None) => format!("rebuild {name} with {flag}"),
+        (Kind::PyTorch | Kind::Paddle, None) => format!("{install}, or build it with {flag}"),
+        _ => install,
+    }
+}
+
+pub fn toolkit_mismatch(case: &Case) -> Option<Diagnosis> {
+    let mismatch = Mismatch::of(case).filter(|_| case.code() == INVALID_DEVICE_FUNCTION)?;
+    let runtimes = &case.trace.runtime_versions;
+    if !matches!(mismatch.fit, Fit::MachineCode | Fit::Ptx) || runtimes.first() == runtimes.last() {
+        return None;
+    }
+    let name = &mismatch.owner.name;
+    let own = mismatch.toolkit(case);
+    let fix = match framework_toolkit(case).filter(|(_, theirs)| Some(*theirs) != own) {
+        Some((framework, theirs)) if framework.name != *name => format!(
+            "rebuild {name} with CUDA {theirs}, the toolkit of {}",
+            framework.name
+        ),
+        _ => format!("build {name} and the libraries that it works with using one CUDA toolkit"),
+    };
+    let summary = format!("{name} was built with another CUDA toolkit than the code around it");
+    let loaded = format!("CUDA {}", words::list(runtimes, 4));
+    Some(
+        verdict(Cause::ToolkitMismatch, Certainty::Likely, summary)
+            .row(
+                "has",
+                format!("{}, which fits", words::list(mismatch.targets, 16)),
+            )
+            .row("runtimes", loaded)
+            .row_if("built", own.map(|own| format!("with CUDA {own}")))
+            .fix(fix)
+            .wont_help("other architecture flags won't help: it has code for this GPU"),
+    )
+}

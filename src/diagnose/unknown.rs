@@ -1,0 +1,133 @@
+//! No rule fits. What happened still stands, and there is a next step.
+
+use super::case::{Case, verdict};
+use super::owner::{Owner, uses_pytorch};
+use super::{hardware, words};
+use crate::cuda::error::{self, LAUNCH_TIMEOUT, NO_KERNEL_IMAGE, SUCCESS};
+use crate::cuda::kernel_name;
+use crate::trace::{Cause, Certainty, Diagnosis, Kernel, Trigger};
+
+/// A longer mangled name would swamp the report, so part of it has to do.
+const MAX_EXACT_NAME_BYTES: usize = 80;
+
+pub fn unknown(case: &Case) -> Diagnosis {
+    let code = case.code();
+    let what = error::description(code);
+    let found = |summary: String| verdict(Cause::Unknown, Certainty::Unknown, summary);
+    let culprit = case
+        .culprit()
+        .map(|launch| words::short_name(&launch.kernel));
+    if error::is_fatal(code) {
+        let place = match culprit {
+            Some(name) => name,
+            None if case.failure.suspects.is_empty() => "work on the GPU".into(),
+            None => "one of the unfinished pieces of GPU work".into(),
+        };
+        let fix = match code {
+            LAUNCH_TIMEOUT => {
+                "split the work into shorter kernels, or use a GPU with no display".into()
+            }
+            _ => format!("find the faulting line with: {}", sanitizer_command(case)),
+        };
+        return found(format!("{place} failed: {what}"))
+            .row("health", hardware::health(case))
+            .fix(fix)
+            .wont_help(
+                "catching the error won't help: the context is dead until the process ends",
+            );
+    }
+
+    let summary = match (culprit, case.failure.api.as_str()) {
+        _ if code == SUCCESS => "the process failed, and no CUDA call was seen to".into(),
+        (Some(name), _) if case.failure.trigger == Trigger::FailedLaunch => {
+            format!("the launch of {name} was refused: {what}")
+        }
+        (_, "") => format!("a CUDA call failed: {what}"),
+        (_, api) => format!("{api} failed: {what}"),
+    };
+    let kernel = case.kernel();
+    let fix = match kernel.map(Owner::of_kernel) {
+        owner if code == NO_KERNEL_IMAGE => format!(
+            "see which GPUs {} has code for with cudatrace inspect, and run cudatrace doctor",
+            owner.map_or("each library".into(), |owner| owner.name)
+        ),
+        _ if case.trace.devices.is_empty() => "check the installation with cudatrace doctor".into(),
+        _ => {
+            "check this call's arguments; compute-sanitizer COMMAND explains many API errors".into()
+        }
+    };
+    let targets = kernel.filter(|it| code == NO_KERNEL_IMAGE && !it.targets.is_empty());
+    found(summary)
+        .row_if("has", targets.map(|kernel| words::targets(&kernel.targets)))
+        .row_if("driver", case.failure.facts.driver_log.last())
+        .fix(fix)
+}
+
+fn sanitizer_command(case: &Case) -> String {
+    // Inside PyTorch's cached blocks, an overrun looks like a valid access.
+    let prefix = if uses_pytorch(case) {
+        "PYTORCH_NO_CUDA_MEMORY_CACHING=1 "
+    } else {
+        ""
+    };
+    let filter = case
+        .culprit()
+        .and_then(|launch| kernel_filter(&launch.kernel));
+    let filter = filter.map(|filter| format!("--kernel-name {} ", words::shell_word(&filter)));
+    format!(
+        "{prefix}compute-sanitizer {}COMMAND",
+        filter.unwrap_or_default()
+    )
+}
+
+/// compute-sanitizer matches mangled names, either whole (`kne`) or in part (`kns`).
+fn kernel_filter(kernel: &Kernel) -> Option<String> {
+    match kernel.mangled.len() {
+        0 => None,
+        1..=MAX_EXACT_NAME_BYTES => Some(format!("kne={}", kernel.mangled)),
+        _ => Some(format!(
+            "kns={}",
+            kernel_name::function_name(words::full_name(kernel))
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+
+    #[test]
+    fn a_fault_gets_the_sanitizer_command_for_its_kernel() {
+        let verdict = Scene::launch(700, named("_Z5scalePf")).verdict();
+        assert_eq!(verdict.summary, "scale failed: illegal memory access");
+        assert!(
+            verdict
+                .fix
+                .ends_with(": compute-sanitizer --kernel-name kne=_Z5scalePf COMMAND")
+        );
+        assert!(row(&verdict, "health").starts_with("not checked"));
+
+        let long = format!("_ZN2at5scaleE{}", "Pf".repeat(50));
+        assert!(
+            Scene::launch(700, named(&long))
+                .verdict()
+                .fix
+                .contains(" kns=scale ")
+        );
+    }
+
+    #[test]
+    fn a_kernels_name_cannot_break_out_of_the_command() {
+        let fix = Scene::launch(700, named("k; rm x")).verdict().fix;
+        assert!(fix.contains("--kernel-name 'kne=k; rm x' COMMAND"));
+    }
+
+    #[test]
+    fn candidates_are_not_narrowed_to_one() {
+        let verdict = Scene::launch(700, named("first"))
+            .or_candidate(named("last"))
+            .verdict();
+        let text = format!("{verdict:?}");
+        assert!(!text.contains("first") && !text.contains("last"), "{text}");
+    }
+}

@@ -1,0 +1,164 @@
+//! Numbers, places and lists as the verdicts write them.
+
+use std::fmt::Display;
+
+use crate::cuda::{CodeKind, Target, kernel_name};
+use crate::trace::{Call, Kernel};
+
+pub fn number(value: impl Into<u128>) -> String {
+    let digits = value.into().to_string();
+    let mut grouped = String::new();
+    for (at, digit) in digits.char_indices() {
+        if at > 0 && (digits.len() - at) % 3 == 0 {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
+
+/// `1 GPU`, `2 GPUs`.
+pub fn count(how_many: u64, noun: &str) -> String {
+    let ending = match how_many {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", number(how_many))
+}
+
+pub fn bytes(size: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|&(shift, _)| size >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1u64 << shift) as f64),
+        None => count(size, "byte"),
+    }
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..10.0 => format!("{seconds:.1} s"),
+        ..120.0 => format!("{seconds:.0} s"),
+        _ => format!("{:.0} min", seconds / 60.0),
+    }
+}
+
+/// The first `most` items, and how many were left out.
+pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = (items.by_ref().take(most))
+        .map(|item| item.to_string())
+        .collect();
+    match items.count() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+pub fn targets(targets: &[Target]) -> String {
+    let has_ptx = targets.iter().any(|target| target.kind == CodeKind::Ptx);
+    let ending = if has_ptx { "" } else { ", no PTX" };
+    format!("{}{ending}", list(targets, 16))
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The demangled name where there is one.
+pub fn full_name(kernel: &Kernel) -> &str {
+    if kernel.name.is_empty() {
+        &kernel.mangled
+    } else {
+        &kernel.name
+    }
+}
+
+pub fn short_name(kernel: &Kernel) -> String {
+    match full_name(kernel) {
+        "" => "an unnamed kernel".into(),
+        name => kernel_name::shorten(name),
+    }
+}
+
+/// The innermost line of the user's own code, or failing that the nearest thing to it.
+pub fn place(call: &Call) -> Option<String> {
+    let python = &call.python_stack;
+    if let Some(frame) = python
+        .iter()
+        .rfind(|frame| !frame.installed)
+        .or(python.last())
+    {
+        return Some(format!(
+            "{}:{} in {}",
+            frame.file, frame.line, frame.function
+        ));
+    }
+    call.native_stack.iter().rev().find_map(|frame| {
+        let library = frame.library.as_deref().map(file_name);
+        let function = kernel_name::function_name(frame.function.as_deref()?);
+        if library.is_some_and(|name| name.starts_with("libcuda")) || is_inside_cuda(&function) {
+            return None;
+        }
+        Some(match (&frame.file, frame.line, library) {
+            (Some(file), Some(line), _) => format!("{file}:{line} in {function}"),
+            (_, _, Some(library)) => format!("{function} in {library}"),
+            _ => function,
+        })
+    })
+}
+
+/// A static runtime's frames belong to the file that it is linked into.
+fn is_inside_cuda(function: &str) -> bool {
+    let rest = function.trim_start_matches('_').strip_prefix("cuda");
+    rest.is_some_and(|rest| rest.starts_with(char::is_uppercase))
+        || function.starts_with("libcudart_static")
+        || function.starts_with("__cudart")
+}
+
+/// `text` as one word of a shell command.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-+=.,/:".contains(letter);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::NativeFrame;
+
+    #[test]
+    fn quantities_read_naturally() {
+        assert_eq!(count(4112, "launch"), "4,112 launches");
+        assert_eq!(count(1, "GPU"), "1 GPU");
+        assert_eq!(number(100_000u32), "100,000");
+        assert_eq!([bytes(512), bytes(3 << 29)], ["512 bytes", "1.5 GiB"]);
+        assert_eq!([duration(2.0), duration(840.0)], ["2.0 s", "14 min"]);
+        assert_eq!(list(1..=5, 2), "1, 2 and 3 more");
+    }
+
+    #[test]
+    fn a_shell_word_stays_one_word() {
+        assert_eq!(shell_word("kns=fill"), "kns=fill");
+        assert_eq!(shell_word("a'; $(b)"), r"'a'\''; $(b)'");
+    }
+
+    #[test]
+    fn a_native_place_is_outside_the_runtime() {
+        let frame = |function: &str| NativeFrame {
+            library: Some("/opt/solver".into()),
+            function: Some(function.into()),
+            ..NativeFrame::default()
+        };
+        let call = Call {
+            native_stack: ["main", "setup(int)", "cudaMalloc", "__cudart523"]
+                .map(frame)
+                .into(),
+            ..Call::default()
+        };
+        assert_eq!(place(&call).unwrap(), "setup in solver");
+    }
+}
