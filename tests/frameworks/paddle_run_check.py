@@ -1,0 +1,5 @@
+"""Runs Paddle's own installation check."""
+
+import paddle
+
+paddle.utils.run_check()
