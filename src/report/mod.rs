@@ -1,8 +1,14 @@
 //! Renders traces for people.
 
 mod hang;
+#[cfg(feature = "cli")]
+pub mod job;
 mod location;
+#[cfg(feature = "cli")]
+pub mod markdown;
 mod rows;
 mod suspects;
 pub mod terminal;
 pub mod text;
+#[cfg(feature = "cli")]
+pub mod timeline;

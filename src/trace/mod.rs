@@ -28,7 +28,11 @@ pub mod environment;
 mod facts;
 mod failure;
 mod process;
+#[cfg(feature = "cli")]
+pub mod read;
 pub mod redact;
+#[cfg(feature = "cli")]
+pub mod schema;
 mod system;
 pub mod write;
 

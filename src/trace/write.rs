@@ -39,13 +39,7 @@ impl TraceFile {
 
     /// The first save picks a name that overwrites nothing. Later ones replace that file.
     pub fn save(&mut self, trace: &Trace) -> Saved {
-        let spare = [
-            std::env::temp_dir(),
-            "/tmp".into(),
-            "/var/tmp".into(),
-            "/dev/shm".into(),
-        ];
-        self.save_or_fall_back(trace, &spare)
+        self.save_or_fall_back(trace, &temporary_folders())
     }
 
     fn save_or_fall_back(&mut self, trace: &Trace, spare_folders: &[PathBuf]) -> Saved {
@@ -104,6 +98,16 @@ impl TraceFile {
         let first_time = !std::mem::replace(&mut self.complained_of_loss, true);
         first_time.then(|| format!("{problem}; set CUDATRACE_OUT to a folder that can take it"))
     }
+}
+
+/// Where to try for a file that has no better place, best first.
+pub fn temporary_folders() -> [PathBuf; 4] {
+    [
+        std::env::temp_dir(),
+        "/tmp".into(),
+        "/var/tmp".into(),
+        "/dev/shm".into(),
+    ]
 }
 
 /// Creates an empty `--log-all` file, and returns its absolute path.

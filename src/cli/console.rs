@@ -1,0 +1,45 @@
+//! Printing that survives a closed pipe and honours `NO_COLOR`.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anstream::{AutoStream, ColorChoice};
+
+use crate::report::text::inert;
+
+/// The exit status for bad arguments and unreadable input.
+pub const BAD_INPUT: u8 = 2;
+
+pub fn stdout_takes_colour() -> bool {
+    AutoStream::choice(&io::stdout()) != ColorChoice::Never
+}
+
+pub fn stderr_takes_colour() -> bool {
+    AutoStream::choice(&io::stderr()) != ColorChoice::Never
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) -> ExitCode {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            refuse(format!("cannot print: {error}"))
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// One write to stderr, so that other processes' output does not land in the middle.
+pub fn tell(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub fn warn(message: impl Display) {
+    tell(&format!("cudatrace: {}\n", inert(&message.to_string())));
+}
+
+pub fn refuse(message: impl Display) -> ExitCode {
+    warn(message);
+    ExitCode::from(BAD_INPUT)
+}

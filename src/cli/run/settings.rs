@@ -1,0 +1,111 @@
+//! The flags of `run`, and the variables that carry them to the library.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::config::{self, Config, Mode, Pattern, variable};
+
+#[derive(clap::Args, Default)]
+pub struct Flags {
+    /// sync waits for each launch and names the exact one; async never waits and lists candidates;
+    /// markers (experimental) narrows those without waiting [default: sync]
+    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(["sync", "async", "markers"]).try_map(|mode| mode.parse::<Mode>()))]
+    mode: Option<Mode>,
+    /// Where traces go [default: the working folder]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    out: Option<PathBuf>,
+    /// Write traces, but print nothing
+    #[arg(long, short)]
+    quiet: bool,
+    /// Stream every call to a JSON Lines file beside the trace
+    #[arg(long)]
+    log_all: bool,
+    /// The size limit of that file [default: 256]
+    #[arg(long, value_name = "MIB", value_parser = config::parse_count)]
+    log_limit: Option<u64>,
+    /// In sync mode, wait only on kernels whose name holds this; * is anything, and commas part alternatives
+    #[arg(long, value_name = "PATTERN")]
+    only: Option<Pattern>,
+    /// In sync mode, don't wait on the first N launches
+    #[arg(long, value_name = "N", value_parser = config::parse_count)]
+    after: Option<u64>,
+    /// The longest that sync mode waits for one launch [default: 5]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    wait_limit: Option<String>,
+    /// Report a hang when work stays unfinished this long; the job keeps running
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    hang_timeout: Option<String>,
+    /// Leave statically linked CUDA runtimes unpatched
+    #[arg(long)]
+    no_patch: bool,
+    /// Keep paths, host names and GPU UUIDs in the trace, for private use
+    #[arg(long, conflicts_with = "alias_names")]
+    no_redact: bool,
+    /// Also alias private kernel, function and file names in the trace
+    #[arg(long)]
+    alias_names: bool,
+}
+
+fn seconds(text: &str) -> Result<String, String> {
+    config::parse_seconds(text).map(|_| text.into())
+}
+
+type Variables = Vec<(&'static str, OsString)>;
+
+impl Flags {
+    /// The settings in effect, and the variables to set over the `inherited` ones.
+    pub fn resolve(
+        &self,
+        inherited: impl Fn(&str) -> Option<OsString>,
+    ) -> Result<(Config, Variables), String> {
+        let mut variables = self.variables();
+        let out = self.out.clone().or_else(|| {
+            inherited(variable::OUT)
+                .filter(|out| !out.is_empty())
+                .map(PathBuf::from)
+        });
+        if let Some(out) = out {
+            // The command may change its working folder.
+            let out = std::path::absolute(&out)
+                .map_err(|error| format!("output folder {}: {error}", out.display()))?;
+            if out.exists() && !out.is_dir() {
+                return Err(format!("the output folder {} is a file", out.display()));
+            }
+            variables.push((variable::OUT, out.into()));
+        }
+        let (config, complaints) = Config::read(|name| {
+            let set = variables.iter().find(|pair| pair.0 == name);
+            set.map(|pair| pair.1.clone()).or_else(|| inherited(name))
+        });
+        match complaints.is_empty() {
+            true => Ok((config, variables)),
+            false => Err(complaints.join("; ")),
+        }
+    }
+
+    fn variables(&self) -> Variables {
+        fn text(value: Option<impl ToString>) -> Option<OsString> {
+            value.map(|value| value.to_string().into())
+        }
+        let switch = |on: bool| on.then(|| "1".into());
+        let pairs = [
+            (variable::MODE, text(self.mode)),
+            (variable::QUIET, switch(self.quiet)),
+            (variable::LOG_ALL, switch(self.log_all)),
+            (variable::LOG_LIMIT, text(self.log_limit)),
+            (variable::ONLY, text(self.only.as_ref())),
+            (variable::AFTER, text(self.after)),
+            (variable::WAIT_LIMIT, text(self.wait_limit.as_ref())),
+            (variable::HANG_TIMEOUT, text(self.hang_timeout.as_ref())),
+            (variable::NO_PATCH, switch(self.no_patch)),
+            (variable::NO_REDACT, switch(self.no_redact)),
+            (variable::ALIAS_NAMES, switch(self.alias_names)),
+        ];
+        pairs
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect()
+    }
+}

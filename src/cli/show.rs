@@ -1,0 +1,202 @@
+//! `cudatrace show`: the report again, from a trace or a job's folder.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::console;
+use crate::config::{Redaction, variable};
+use crate::report::job::Job;
+use crate::report::markdown;
+use crate::report::timeline::Timeline;
+use crate::trace::{Trace, read};
+
+/// Of a job's many files, only so many are complained about one by one.
+const MOST_COMPLAINTS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print a block to paste into an issue, with the versions
+    #[arg(long)]
+    markdown: bool,
+    /// Also write a timeline for ui.perfetto.dev, in Chrome's trace format
+    #[arg(long, value_name = "FILE")]
+    perfetto: Option<PathBuf>,
+    /// Traces or folders, shown as one job; - is standard input [default: the newest trace here]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+struct Input {
+    path: PathBuf,
+    /// It was only found in a folder, where other JSON may lie as well.
+    guessed: bool,
+}
+
+pub fn main(arguments: &Arguments) -> ExitCode {
+    show(arguments).unwrap_or_else(console::refuse)
+}
+
+fn show(arguments: &Arguments) -> Result<ExitCode, String> {
+    let inputs = inputs(&arguments.paths)?;
+    let mut timeline = arguments
+        .perfetto
+        .as_deref()
+        .map(TimelineFile::new)
+        .transpose()?;
+    let (mut job, mut unreadable, mut unredacted) = (Job::default(), 0, false);
+    for Input { path, guessed } in &inputs {
+        let traces = match path.to_str() {
+            Some("-") => read::stream(io::stdin().lock()),
+            _ => read::file(path),
+        };
+        // The folder's name may be private, and means nothing to the reader of an issue.
+        let shown = path
+            .file_name()
+            .filter(|_| arguments.markdown)
+            .map_or(&**path, Path::new);
+        match traces {
+            Ok(traces) => {
+                for trace in traces {
+                    unredacted |= trace.redaction == Redaction::Off;
+                    timeline
+                        .iter_mut()
+                        .try_for_each(|timeline| timeline.add(&trace))?;
+                    job.add(trace, shown);
+                }
+            }
+            Err(read::Error::NotATrace) if *guessed => {}
+            Err(error) => {
+                unreadable += 1;
+                if unreadable <= MOST_COMPLAINTS {
+                    console::warn(format!("{}: {error}", path.display()));
+                }
+            }
+        }
+    }
+    if unreadable > MOST_COMPLAINTS {
+        console::warn(format!("{unreadable} files in all could not be read"));
+    }
+    if job.root().is_none() && unreadable == 0 {
+        return Err("no file there is a cudatrace trace".into());
+    }
+    timeline.map(TimelineFile::finish).transpose()?;
+    let status = console::print(match arguments.markdown {
+        true => markdown::job(&job),
+        false => job.report(console::stdout_takes_colour()),
+    });
+    if unredacted && (arguments.markdown || arguments.perfetto.is_some()) {
+        console::warn("this comes from a trace that was not redacted: read it before you share it");
+    }
+    Ok(if unreadable > 0 {
+        console::BAD_INPUT.into()
+    } else {
+        status
+    })
+}
+
+fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
+    if paths.is_empty() {
+        return Ok(vec![Input {
+            path: newest()?,
+            guessed: false,
+        }]);
+    }
+    let mut inputs = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            inputs.push(Input {
+                path: path.clone(),
+                guessed: false,
+            });
+            continue;
+        }
+        let unreadable = |error| format!("{}: {error}", path.display());
+        let mut files = read::named_in(path).map_err(unreadable)?;
+        if files.is_empty() {
+            files = read::files_in(path, "").map_err(unreadable)?;
+        }
+        if files.is_empty() {
+            return Err(format!(
+                "{}: no trace (cudatrace-*.json) in this folder",
+                path.display()
+            ));
+        }
+        inputs.extend(files.into_iter().map(|path| Input {
+            path,
+            guessed: true,
+        }));
+    }
+    let mut seen = std::collections::HashSet::new();
+    inputs.retain(|input| fs::canonicalize(&input.path).map_or(true, |real| seen.insert(real)));
+    Ok(inputs)
+}
+
+/// In the working folder, or failing that where `CUDATRACE_OUT` sends traces.
+fn newest() -> Result<PathBuf, String> {
+    let folders = [
+        Some(".".into()),
+        std::env::var_os(variable::OUT).map(PathBuf::from),
+    ];
+    let newest = folders.iter().flatten().find_map(|folder: &PathBuf| {
+        let mut files = read::named_in(folder).ok()?;
+        files.sort_by_cached_key(|path| path.metadata().and_then(|about| about.modified()).ok());
+        files
+            .into_iter()
+            .rfind(|path| !matches!(read::file(path), Err(read::Error::NotATrace)))
+    });
+    newest
+        .ok_or_else(|| "no trace (cudatrace-*.json) in this folder; name a file or a folder".into())
+}
+
+/// Opened at the first trace, so that unreadable input leaves an older timeline as it was.
+struct TimelineFile<'a> {
+    path: &'a Path,
+    timeline: Option<Timeline<BufWriter<File>>>,
+}
+
+impl<'a> TimelineFile<'a> {
+    fn new(path: &'a Path) -> Result<Self, String> {
+        if path.is_file() && read::file(path).is_ok() {
+            return Err(format!(
+                "{} is a trace, which --perfetto would overwrite; name another file",
+                path.display()
+            ));
+        }
+        Ok(Self {
+            path,
+            timeline: None,
+        })
+    }
+
+    fn add(&mut self, trace: &Trace) -> Result<(), String> {
+        self.write(trace)
+            .map_err(|error| unwritable(self.path, &error))
+    }
+
+    fn write(&mut self, trace: &Trace) -> io::Result<()> {
+        if self.timeline.is_none() {
+            let file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(self.path)?;
+            self.timeline = Some(Timeline::start(BufWriter::new(file))?);
+        }
+        self.timeline
+            .iter_mut()
+            .try_for_each(|timeline| timeline.add(trace))
+    }
+
+    fn finish(self) -> Result<(), String> {
+        let finished = self.timeline.map_or(Ok(()), Timeline::finish);
+        finished.map_err(|error| unwritable(self.path, &error))
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> String {
+    format!("cannot write the timeline to {}: {error}", path.display())
+}

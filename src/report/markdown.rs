@@ -1,0 +1,154 @@
+//! A block to paste into an issue. Everything from the trace stays inside code fences.
+
+use std::collections::BTreeSet;
+
+use super::job::Job;
+use super::rows::Rows;
+use crate::trace::Trace;
+
+const MOST_PACKAGES: usize = 12;
+const MOST_VARIABLES: usize = 8;
+
+pub fn job(job: &Job) -> String {
+    let Some(root) = job.root() else {
+        return String::new();
+    };
+    let versions = versions(root);
+    let versions = versions
+        .lines()
+        .iter()
+        .map(|(label, line)| format!("{label:10} {line}\n"));
+    format!(
+        "### cudatrace report\n\n{}\n**Versions**\n\n{}",
+        fenced(&job.report(false)),
+        fenced(&versions.collect::<String>())
+    )
+}
+
+/// Only a run of backticks as long as the fence can close it.
+fn fenced(text: &str) -> String {
+    let longest = text
+        .split(|letter| letter != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{text}{fence}\n")
+}
+
+fn versions(trace: &Trace) -> Rows {
+    let mut rows = Rows::default();
+    rows.add("GPU", gpus(trace));
+    rows.add("driver", [driver(trace)]);
+    rows.add(
+        "runtime",
+        trace
+            .runtime_versions
+            .iter()
+            .take(4)
+            .map(|version| format!("CUDA {version}")),
+    );
+    rows.add("Python", trace.process.python_version.clone());
+    rows.add("packages", packages(trace));
+    let container = if trace.machine.in_container {
+        ", in a container"
+    } else {
+        ""
+    };
+    rows.add(
+        "OS",
+        trace
+            .machine
+            .os
+            .as_ref()
+            .map(|os| format!("{os}{container}")),
+    );
+    let settings = trace
+        .environment
+        .iter()
+        .filter(|(name, _)| name.contains("CUDA") || name.contains("NVIDIA"));
+    rows.add(
+        "variables",
+        settings
+            .take(MOST_VARIABLES)
+            .map(|(name, value)| format!("{name}={value}")),
+    );
+    rows.add(
+        "cudatrace",
+        [format!("{}, {} mode", trace.cudatrace, trace.mode)],
+    );
+    rows
+}
+
+fn gpus(trace: &Trace) -> Vec<String> {
+    if trace.devices.is_empty() {
+        return vec!["none visible".into()];
+    }
+    let kinds = trace
+        .devices
+        .chunk_by(|one, next| (&one.name, one.capability) == (&next.name, next.capability));
+    (kinds.take(8))
+        .map(|alike| {
+            let capability = alike[0]
+                .capability
+                .map(|capability| format!(", {capability}"));
+            let memory = alike[0]
+                .memory_bytes
+                .map(|bytes| format!(", {:.0} GiB", bytes as f64 / f64::from(1 << 30)));
+            format!(
+                "{} x {}{}{}",
+                alike.len(),
+                alike[0].name,
+                capability.unwrap_or_default(),
+                memory.unwrap_or_default()
+            )
+        })
+        .collect()
+}
+
+fn driver(trace: &Trace) -> String {
+    let library = match &trace.driver {
+        Some(driver) => [
+            driver.release.clone(),
+            driver
+                .cuda_version
+                .map(|version| format!("for CUDA {version}")),
+        ],
+        None => [Some("not loaded".into()), None],
+    };
+    let module = trace
+        .machine
+        .kernel_module
+        .as_ref()
+        .map(|release| format!("kernel module {release}"));
+    library
+        .into_iter()
+        .chain([module])
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// NVIDIA's many wheels come last, so that the limit never hides the framework.
+fn packages(trace: &Trace) -> Vec<String> {
+    let loaded = trace.libraries.iter().map(|library| &library.package);
+    let suspects = trace.failures.iter().flat_map(|failure| &failure.suspects);
+    let packages = loaded
+        .chain(suspects.map(|launch| &launch.kernel.package))
+        .flatten();
+    let sorted: BTreeSet<_> = packages
+        .map(|package| {
+            (
+                package.name.starts_with("nvidia"),
+                &package.name,
+                &package.version,
+            )
+        })
+        .collect();
+    let names: Vec<_> = sorted
+        .iter()
+        .take(MOST_PACKAGES)
+        .map(|(_, name, version)| format!("{name} {version}"))
+        .collect();
+    names.chunks(3).map(|row| row.join(", ")).collect()
+}
