@@ -28,7 +28,8 @@ pub fn contents(source: &dyn Source) -> Result<Contents, Error> {
         match Elf::open(&member) {
             Ok(elf) => {
                 let member = library::contents(&elf)?;
-                found.loaded.merge(&member.loaded)?;
+                found.kernels.merge(&member.kernels)?;
+                found.placeholders.merge(&member.placeholders)?;
                 found.link_inputs.merge(&member.link_inputs)?;
             }
             // The symbol index, the table of long names, or any other file.

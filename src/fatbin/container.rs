@@ -21,8 +21,8 @@ const MAX_PADDING: u64 = 1 << 20;
 
 pub struct Fatbin {
     pub code: FatbinGroup,
-    /// The offset and stored length of its first piece of code.
-    pub first_payload: Option<(u64, u64)>,
+    /// The offset of the entry of each cubin.
+    pub cubins: Vec<u64>,
     end: u64,
 }
 
@@ -42,7 +42,7 @@ pub fn read(source: &dyn Source, start: u64) -> Result<Fatbin, Error> {
             count: 1,
             ..FatbinGroup::default()
         },
-        first_payload: None,
+        cubins: Vec::new(),
         end: at.saturating_add(header.u64(8)),
     };
 
@@ -53,21 +53,24 @@ pub fn read(source: &dyn Source, start: u64) -> Result<Fatbin, Error> {
             return Err(Error::TooMany("entries in one fatbin", MAX_ENTRIES));
         }
         let entry = Header::<ENTRY_BYTES>::read(source, at, "a fatbin")?;
-        let payload = at.saturating_add(entry.u32(4).into());
-        at = payload.saturating_add(entry.u64(8));
+        let entry_start = at;
+        at = at
+            .saturating_add(entry.u32(4).into())
+            .saturating_add(entry.u64(8));
         if (entry.u32(4) as usize) < ENTRY_BYTES || at > fatbin.end {
             return Err(Error::Corrupt("a fatbin entry has an impossible size"));
         }
         let Some(target) = entry_target(&entry)? else {
             continue;
         };
-        fatbin.first_payload.get_or_insert((payload, entry.u64(8)));
         if let Err(place) = fatbin.code.targets.binary_search(&target) {
             fatbin.code.targets.insert(place, target);
         }
         if target.kind == CodeKind::Ptx {
             let version = Version::new(entry.u16(26).into(), entry.u16(24).into());
             fatbin.code.ptx_version = fatbin.code.ptx_version.max(Some(version));
+        } else {
+            fatbin.cubins.push(entry_start);
         }
     }
     require_length(source, fatbin.end, "a fatbin")?;

@@ -24,26 +24,26 @@ pub enum Format {
 pub struct Contents {
     pub format: Format,
     /// The fatbins that decide where the file runs.
-    pub loaded: Groups,
+    pub kernels: Groups,
     /// What the device linker was given. It stays in a linked file, beside the result.
     pub link_inputs: Groups,
-    /// All that is loaded is the empty module that nvcc's link step always leaves.
-    pub placeholder_only: bool,
+    /// Modules with neither code nor data, such as the one that nvcc's link step adds.
+    pub placeholders: Groups,
 }
 
 impl Contents {
     pub(super) fn new(format: Format) -> Self {
         Self {
             format,
-            loaded: Groups::default(),
+            kernels: Groups::default(),
             link_inputs: Groups::default(),
-            placeholder_only: false,
+            placeholders: Groups::default(),
         }
     }
 
     pub(super) fn single(format: Format, code: FatbinGroup) -> Result<Self, Error> {
         let mut contents = Self::new(format);
-        contents.loaded.add(code)?;
+        contents.kernels.add(code)?;
         Ok(contents)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::elf::Elf;
 use super::source::Header;
-use super::{Error, Source, container};
+use super::{Error, container};
 use crate::cuda::{CodeKind, Suffix, Target};
 use crate::trace::FatbinGroup;
 
@@ -66,20 +66,4 @@ fn has_specific_attribute(elf: &Elf) -> Result<bool, Error> {
         at += 4;
     }
     Ok(false)
-}
-
-/// Whether these bytes are an uncompressed cubin with a symbol table but no function.
-pub fn is_placeholder(source: &dyn Source) -> bool {
-    let sections = Elf::open(source)
-        .ok()
-        .filter(Elf::is_cubin)
-        .and_then(|elf| elf.sections().ok());
-    let executable = u64::from(object::elf::SHF_EXECINSTR);
-    sections.is_some_and(|sections| {
-        sections.named(".symtab").next().is_some()
-            && sections
-                .all
-                .iter()
-                .all(|section| section.flags & executable == 0)
-    })
 }

@@ -3,7 +3,7 @@
 use super::container::{self, Fatbin};
 use super::elf::{Elf, Sections};
 use super::source::Header;
-use super::{Contents, Error, Format, Groups, Source, Window, cubin};
+use super::{Contents, Error, Format, Groups, Source, cubin, placeholder};
 use crate::cuda::CodeKind;
 
 /// Sections may overlap, so without a limit a small file could be read a million times.
@@ -16,31 +16,26 @@ pub fn contents(elf: &Elf) -> Result<Contents, Error> {
         return Contents::single(Format::Cubin, cubin::targets(elf)?);
     }
     let mut found = Contents::new(Format::Elf);
-    let mut placeholder_only = true;
     each_fatbin(elf, &sections, ".nv_fatbin", |source, fatbin| {
-        if let Some((start, length)) = fatbin.first_payload {
-            placeholder_only = placeholder_only
-                && cubin::is_placeholder(&Window {
-                    source,
-                    start,
-                    length,
-                });
+        let is_empty = |&entry: &u64| placeholder::is_empty(source, entry);
+        if !fatbin.cubins.is_empty() && fatbin.cubins.iter().all(is_empty) {
+            found.placeholders.add(fatbin.code)
+        } else {
+            found.kernels.add(fatbin.code)
         }
-        found.loaded.add(fatbin.code)
     })?;
     each_fatbin(elf, &sections, "__nv_relfatbin", |_, fatbin| {
         found.link_inputs.add(fatbin.code)
     })?;
 
-    match found.loaded.fatbins() {
+    match found.kernels.fatbins() {
         // An object file that has yet to go through the device linker.
-        0 => std::mem::swap(&mut found.loaded, &mut found.link_inputs),
-        1 => found.loaded = with_ptx_of_inputs(&found)?,
+        0 if found.placeholders.fatbins() == 0 => {
+            std::mem::swap(&mut found.kernels, &mut found.link_inputs)
+        }
+        1 => found.kernels = with_ptx_of_inputs(&found)?,
         _ => {}
     }
-    found.placeholder_only = placeholder_only && found.loaded.fatbins() > 0 && {
-        sections.named("__nv_relfatbin").next().is_none()
-    };
     Ok(found)
 }
 
@@ -77,16 +72,16 @@ fn with_ptx_of_inputs(found: &Contents) -> Result<Groups, Error> {
         .collect();
     let shared = lowest_of_each.and_then(|targets| targets.into_iter().max());
 
-    let mut loaded = Groups::default();
-    for mut linked in found.loaded.to_vec() {
+    let mut kernels = Groups::default();
+    for mut linked in found.kernels.to_vec() {
         if let (Some(&ptx), None) = (shared, linked.ptx_version) {
             linked.targets.push(ptx);
             linked.targets.sort_unstable();
             linked.ptx_version = inputs.iter().filter_map(|input| input.ptx_version).max();
         }
-        loaded.add(linked)?;
+        kernels.add(linked)?;
     }
-    Ok(loaded)
+    Ok(kernels)
 }
 
 /// The names of the shared libraries that an ELF file links.

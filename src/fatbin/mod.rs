@@ -1,6 +1,6 @@
 //! Reads which GPUs a fatbin, cubin or PTX file has code for.
 //!
-//! Targets are in the headers, so device code is never decompressed, and memory use does not grow
+//! Targets are in the headers, so no kernel is ever decompressed, and memory use does not grow
 //! with the input.
 
 mod archive;
@@ -10,6 +10,7 @@ mod cubin;
 mod elf;
 mod error;
 mod library;
+mod placeholder;
 mod ptx;
 mod source;
 
@@ -34,9 +35,9 @@ pub fn image_targets(source: &(impl Source + ?Sized)) -> Result<FatbinGroup, Err
     }
 }
 
-/// The fatbins that a library or program loads, grouped by targets, largest group first.
+/// The fatbins with kernels in a library or program, grouped by targets, largest group first.
 pub fn file_groups(path: &Path) -> Result<Vec<FatbinGroup>, Error> {
-    Ok(contents(&open_regular(path)?)?.loaded.to_vec())
+    Ok(contents(&open_regular(path)?)?.kernels.to_vec())
 }
 
 /// All the device code in a file of any [`Format`].
@@ -45,7 +46,7 @@ pub fn contents(source: &(impl Source + ?Sized)) -> Result<Contents, Error> {
     match magic(source)? {
         Magic::Fatbin => {
             let mut found = Contents::new(Format::Fatbin);
-            container::read_all(source, None, |fatbin| found.loaded.add(fatbin.code))?;
+            container::read_all(source, None, |fatbin| found.kernels.add(fatbin.code))?;
             Ok(found)
         }
         Magic::Elf => library::contents(&Elf::open(source)?),

@@ -191,17 +191,15 @@ fn top_level(path: &Path, roots: &[PathBuf]) -> String {
 
 fn read(path: &Path) -> Result<Option<Library>, Error> {
     let file = fatbin::open_regular(path)?;
-    let contents = scan::device_code(&file)?.filter(|contents| !contents.placeholder_only);
+    let groups = fatbin::contents(&file)?.kernels.to_vec();
     let own_major = runtime_major(&file_name(path));
-    if contents.is_none() && own_major.is_none() {
+    if groups.is_empty() && own_major.is_none() {
         return Ok(None);
     }
     let needed = fatbin::needed_libraries(&file).unwrap_or_default();
     Ok(Some(Library {
         path: path.into(),
-        groups: contents
-            .map(|contents| contents.loaded.to_vec())
-            .unwrap_or_default(),
+        groups,
         runtime_major: own_major.or_else(|| needed.iter().find_map(|name| runtime_major(name))),
         links_torch: needed
             .iter()

@@ -273,7 +273,8 @@ fn package_report(
 ) -> PackageReport {
     let known_with = |wanted| {
         (KNOWN_GPUS.map(Capability).into_iter())
-            .filter(|&gpu| installed.has_kernels() && installed.support(gpu, None).0 == wanted)
+            .filter(|&gpu| Cover::of(installed.groups(), gpu, None).running() > 0)
+            .filter(|&gpu| installed.support(gpu, None).0 == wanted)
             .collect()
     };
     PackageReport {

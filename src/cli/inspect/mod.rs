@@ -56,6 +56,7 @@ struct FileReport {
     /// Of all its fatbins together, which does not say that each has them.
     targets: Vec<Target>,
     groups: Vec<GroupReport>,
+    placeholders: Vec<GroupReport>,
     link_inputs: Vec<GroupReport>,
     verdict: Option<Verdict>,
     cover: Option<Cover>,
@@ -77,7 +78,7 @@ enum Verdict {
     Covered,
     Partial,
     NoCode,
-    /// Its only device code is an empty module, so there is nothing to fail.
+    /// Its only device code is empty modules, so there is nothing to judge.
     NoKernels,
 }
 
@@ -146,8 +147,8 @@ fn inspect(paths: &[PathBuf], gpu: Option<Capability>) -> Inspection {
 }
 
 fn file_report(place: Place, contents: &Contents, gpu: Option<Capability>) -> FileReport {
-    let loaded = contents.loaded.to_vec();
-    let cover = gpu.map(|gpu| Cover::of(&loaded, gpu, None));
+    let kernels = contents.kernels.to_vec();
+    let cover = gpu.map(|gpu| Cover::of(&kernels, gpu, None));
     FileReport {
         place,
         format: match contents.format {
@@ -157,13 +158,14 @@ fn file_report(place: Place, contents: &Contents, gpu: Option<Capability>) -> Fi
             Format::Cubin => "cubin",
             Format::Ptx => "ptx",
         },
-        fatbins: contents.loaded.fatbins(),
-        targets: cover::all_targets(&loaded),
-        groups: group_reports(&contents.loaded, gpu),
+        fatbins: contents.kernels.fatbins(),
+        targets: cover::all_targets(&kernels),
+        groups: group_reports(&contents.kernels, gpu),
+        placeholders: group_reports(&contents.placeholders, None),
         link_inputs: group_reports(&contents.link_inputs, None),
         verdict: cover.map(|cover| match (cover.running(), cover.missing()) {
+            (0, 0) => Verdict::NoKernels,
             (_, 0) => Verdict::Covered,
-            _ if contents.placeholder_only => Verdict::NoKernels,
             (0, _) => Verdict::NoCode,
             _ => Verdict::Partial,
         }),

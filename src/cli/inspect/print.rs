@@ -62,9 +62,15 @@ fn file(file: &FileReport, gpu: Option<Capability>) -> String {
     };
     let mut lines = vec![format!("{BOLD}{}{BOLD:#}: {holds}", name(&file.place))];
     lines.extend(file.groups.iter().map(group));
-    if !file.link_inputs.is_empty() {
-        lines.push("  also kept, as the device linker's input:".into());
-        lines.extend(file.link_inputs.iter().map(group));
+    for (heading, groups) in [
+        ("  not counted, having no kernels:", &file.placeholders),
+        (
+            "  not counted, being the device linker's input:",
+            &file.link_inputs,
+        ),
+    ] {
+        lines.extend((!groups.is_empty()).then(|| heading.into()));
+        lines.extend(groups.iter().map(group));
     }
     if let (Some(gpu), Some(judged), Some(cover)) = (gpu, file.verdict, file.cover) {
         lines.push(format!("  {}", verdict(judged, cover, gpu)));
@@ -116,15 +122,16 @@ fn verdict(verdict: Verdict, cover: Cover, gpu: Capability) -> String {
         ),
         Verdict::NoCode => format!("{BAD}fails{BAD:#}: no code for {gpu}"),
         Verdict::NoKernels => {
-            format!("{GOOD}ok{GOOD:#}: an empty module, with no kernel to fail on {gpu}")
+            "nothing to judge: any kernels that it has are stored another way".into()
         }
     }
 }
 
 fn summary(inspection: &Inspection) -> String {
-    let files = counted(inspection.files.len() as u64, "file");
+    let judged = inspection.files.iter().filter(|file| file.fatbins > 0);
+    let files = counted(judged.count() as u64, "file");
     let Some(gpu) = inspection.gpu else {
-        return format!("{files} with device code\n");
+        return format!("{files} with kernels\n");
     };
     let with = |verdict| {
         inspection
@@ -134,8 +141,8 @@ fn summary(inspection: &Inspection) -> String {
             .count()
     };
     format!(
-        "{files} with device code, on {gpu}: {} ok, {} partly covered, {} with no code\n",
-        with(Verdict::Covered) + with(Verdict::NoKernels),
+        "{files} with kernels, on {gpu}: {} ok, {} partly covered, {} with no code\n",
+        with(Verdict::Covered),
         with(Verdict::Partial),
         with(Verdict::NoCode)
     )

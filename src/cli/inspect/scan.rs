@@ -106,7 +106,7 @@ fn file(path: &Path, may_be_wheel: bool, progress: &ProgressBar) -> Result<Vec<F
 
 pub fn device_code(source: &(impl Source + ?Sized)) -> Result<Option<Contents>, Error> {
     let contents = fatbin::contents(source)?;
-    Ok((contents.loaded.fatbins() > 0).then_some(contents))
+    Ok((contents.kernels.fatbins() + contents.placeholders.fatbins() > 0).then_some(contents))
 }
 
 /// The results come in no fixed order.
