@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::lifetimes;
 use super::readers::Checked;
-use crate::preload::stack::loaded;
 use crate::python::code::{self, Place};
 use crate::python::frames::Position;
 use crate::python::{self, Layout, Memory};
 
 static FOUND: AtomicPtr<Discovery> = AtomicPtr::new(null_mut());
-/// How many objects had been loaded when a search last found nothing, or 0 if one is due.
+/// Goes up whenever there is a new reason to search.
+static REASONS: AtomicU64 = AtomicU64::new(1);
+/// What [`REASONS`] was when a search last found nothing.
 static ABSENT_AT: AtomicU64 = AtomicU64::new(0);
 
 pub struct Discovery {
@@ -63,14 +64,14 @@ impl Interpreter {
     }
 }
 
-/// Whether the last search found no Python, with no word of a new library since.
+/// Whether the last search found no Python, and there is no reason for another.
 #[inline]
 pub fn is_absent() -> bool {
-    ABSENT_AT.load(Relaxed) != 0
+    ABSENT_AT.load(Relaxed) == REASONS.load(Relaxed)
 }
 
 pub fn look_again() {
-    ABSENT_AT.store(0, Relaxed);
+    REASONS.fetch_add(1, Relaxed);
 }
 
 #[inline]
@@ -87,16 +88,12 @@ pub fn discovery() -> Option<&'static Discovery> {
 /// Threads may race here: a lock could be left held by a fork, or be waited on under the loader's.
 #[cold]
 fn search() -> Option<&'static Discovery> {
-    let loads = loaded::load_count();
-    if ABSENT_AT.load(Relaxed) == loads {
+    if is_absent() {
         return None;
     }
+    let reasons = REASONS.load(Relaxed);
     let Some(discovery) = discover() else {
-        ABSENT_AT.store(loads, Relaxed);
-        // Another thread may have found one that was loaded meanwhile.
-        if !FOUND.load(Acquire).is_null() {
-            look_again();
-        }
+        ABSENT_AT.store(reasons, Relaxed);
         return None;
     };
     let discovery = Box::into_raw(Box::new(discovery));

@@ -22,8 +22,6 @@ use crate::trace::PythonFrame;
 
 /// Beyond this many frames a stack's outer end is not looked for.
 const DEEPEST_WALK: usize = 1 << 20;
-/// While there is no Python, a thread looks for one again after at most this many launches.
-const LONGEST_PAUSE: u32 = 4096;
 
 /// A stack that can be resolved at any later time. The default is no stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,7 +52,6 @@ pub struct PythonStack {
 /// One thread's means of capturing its stacks. It holds no memory until it meets Python.
 #[derive(Default)]
 pub struct Walker {
-    launches_without_python: u32,
     caches: Option<Box<Caches>>,
 }
 
@@ -70,11 +67,7 @@ impl Walker {
     #[inline]
     pub fn capture(&mut self) -> StackId {
         if interpreter::is_absent() {
-            let launches = self.launches_without_python.wrapping_add(1);
-            self.launches_without_python = launches;
-            if launches > LONGEST_PAUSE && !launches.is_multiple_of(LONGEST_PAUSE) {
-                return StackId::default();
-            }
+            return StackId::default();
         }
         self.capture_if_python()
     }
@@ -124,6 +117,7 @@ pub fn resolve(id: StackId) -> PythonStack {
 
 /// What a capture would give now, but whole even when the tables are full. For a failing call.
 pub fn current() -> PythonStack {
+    interpreter::look_again();
     let Some(python) = interpreter::find() else {
         return PythonStack::default();
     };
@@ -155,9 +149,13 @@ pub fn unsupported() -> Option<String> {
         .cloned()
 }
 
-/// Makes the next capture look for Python again, if none has been found. One atomic operation.
-pub fn notice_new_library() {
-    interpreter::look_again();
+/// To be told of each library as it loads. One that is Python, or an extension of it, makes the
+/// next capture look for an interpreter again. Captures never poll for one: that would take the
+/// loader's locks, which a fork or a constructor can turn into a deadlock.
+pub fn notice_library(path: &[u8]) {
+    if memchr::memmem::find(path, b"python").is_some() {
+        interpreter::look_again();
+    }
 }
 
 /// Async-signal-safe.
