@@ -1,9 +1,16 @@
 //! The simulated driver is as strict as the other tests assume.
 
 use crate::support::*;
+use object::Object;
+use std::collections::BTreeSet;
 
 fn rule(name: &str, sim: Sim) -> Job {
-    Host::new("rig_rules.c").driver().job().arg(name).sim(sim)
+    Host::new("rig_rules.c")
+        .driver()
+        .runtime()
+        .job()
+        .arg(name)
+        .sim(sim)
 }
 
 #[test]
@@ -75,4 +82,67 @@ fn the_mask_forks_and_exit_handlers_are_honoured() {
         .env("CUDA_VISIBLE_DEVICES", format!("2,{},7,0", Device::uuid(1)))
         .untraced();
     assert_eq!(run.stdout, "child 3, devices 2\nat exit 4\n", "{run}");
+}
+
+#[test]
+fn nvml_reports_health_and_is_only_there_when_asked_for() {
+    let job = rule(
+        "nvml",
+        Sim::new()
+            .device(Device::sm(80).ecc_errors(3))
+            .device(Device::sm(80).lost()),
+    );
+    job.untraced().assert_stderr_has("library != NULL");
+    job.nvml().untraced().assert_success();
+}
+
+#[test]
+fn the_runtime_answers_a_bad_ordinal_itself_and_loads_lazily() {
+    let calls = rule("runtime", Sim::new().log())
+        .untraced()
+        .assert_success()
+        .calls();
+    let failed: Vec<_> = calls
+        .iter()
+        .filter(|call| call.result != 0)
+        .map(|call| &call.name)
+        .collect();
+    assert_eq!(failed, ["cuLaunchKernel"]);
+    assert_eq!(
+        calls
+            .iter()
+            .filter(|call| call.is("cuLibraryLoadData"))
+            .count(),
+        1
+    );
+    assert_eq!(calls.last().unwrap().name, "cuLaunchKernel_ptsz");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn names_resolve_to_the_same_symbols_as_on_the_real_driver() {
+    let library = std::fs::read(simulator().join("driver/libcuda.so.1")).unwrap();
+    let exports = object::File::parse(&*library).unwrap().exports().unwrap();
+    let symbols = exports
+        .iter()
+        .map(|export| std::str::from_utf8(export.name()).unwrap());
+    let names: BTreeSet<&str> = symbols
+        .filter_map(|symbol| symbol.split('_').next())
+        .collect();
+    assert!(names.contains("cuLaunchKernel"));
+
+    let job = rule("resolve", Sim::new()).stdin(Vec::from_iter(names).join("\n"));
+    let simulated = job.untraced();
+    let Some(real) = rig::on_real_driver("driver595", job).map(|job| job.untraced()) else {
+        return;
+    };
+    let pairs = simulated
+        .assert_success()
+        .stdout
+        .lines()
+        .zip(real.assert_success().stdout.lines());
+    let different: Vec<_> = pairs
+        .filter(|(simulated, real)| simulated != real)
+        .collect();
+    assert!(different.is_empty(), "{different:#?}");
 }

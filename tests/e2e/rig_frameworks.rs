@@ -50,11 +50,13 @@ fn pytorch_2_11_trains_and_has_no_code_for_sm_60() {
 
 #[test]
 #[ignore = "needs the rig"]
-fn pytorch_2_11_refuses_a_bad_ordinal() {
-    let Some(job) = rig::torch_2_11("torch_set_device.py") else {
-        return;
-    };
-    job.untraced().assert_stderr_has("invalid device ordinal");
+fn pytorch_refuses_a_bad_ordinal() {
+    for part in ["torch1.11", "torch2.11"] {
+        let Some(job) = rig::python(part, "torch_set_device.py") else {
+            return;
+        };
+        job.untraced().assert_stderr_has("invalid device ordinal");
+    }
 }
 
 #[test]

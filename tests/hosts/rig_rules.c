@@ -1,4 +1,5 @@
 /* Holds the simulated driver to the rules that other tests rely on. The argument picks one. */
+#define _GNU_SOURCE
 #include "cuda_api.h"
 #include <dlfcn.h>
 #include <pthread.h>
@@ -125,6 +126,46 @@ static void old_driver(void) {
     EXPECT(1, found == dlsym(driver, "cuStreamWriteValue32_v2_ptsz"));
 }
 
+/* Prints the exported symbol behind each answer of cuGetProcAddress, for the names on stdin. */
+static void resolve(void) {
+    static const int versions[] = {7000, 10000, 11000, 11030, 11080, 12000, 12030, 12090, 13000};
+    char name[128];
+    while (scanf("%127s", name) == 1)
+        for (size_t index = 0; index < sizeof versions / sizeof *versions; index++)
+            for (int flags = 0; flags <= 2; flags += 2) {
+                void *found = NULL;
+                Dl_info info = {0};
+                cuGetProcAddress_v2(name, &found, versions[index], flags, NULL);
+                dladdr(found, &info);
+                printf("%s %d %d %s\n", name, versions[index], flags, info.dli_sname ? info.dli_sname : "-");
+            }
+}
+
+static void nvml(void) {
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW), *device;
+    EXPECT(1, library != NULL);
+    int (*init)(void) = dlsym(library, "nvmlInit_v2");
+    int (*by_bus)(const char *, void **) = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2");
+    int (*ecc_errors)(void *, int, int, unsigned long long *) = dlsym(library, "nvmlDeviceGetTotalEccErrors");
+    unsigned long long errors;
+    CHECK(init());
+    CHECK(by_bus("0000:01:00.0", &device));
+    CHECK(ecc_errors(device, 1, 0, &errors));
+    EXPECT(3, errors);
+    EXPECT(15, by_bus("00000000:02:00.0", &device));
+}
+
+static void stub(void) {}
+
+static void runtime(void) {
+    register_kernel(stub, "registered", "sm_70");
+    EXPECT(101, cudaSetDevice(1));
+    EXPECT(101, cudaGetLastError());
+    CHECK(cudaGetLastError());
+    EXPECT(9, cudaLaunchKernel(stub, dim(0, 1, 1), dim(1, 1, 1), NULL, 0, NULL));
+    CHECK(cudaLaunchKernel_ptsz(stub, dim(1, 1, 1), dim(1, 1, 1), NULL, 0, NULL));
+}
+
 static void call_at_exit(void) { printf("at exit %d\n", cuCtxSynchronize()); }
 
 static void life_cycle(void) {
@@ -147,5 +188,8 @@ int main(int argc, char **argv) {
     RULE(limits);
     RULE(old_driver);
     RULE(life_cycle);
+    RULE(resolve);
+    RULE(nvml);
+    RULE(runtime);
     return 2;
 }

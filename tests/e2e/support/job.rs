@@ -38,6 +38,8 @@ pub struct Job {
     preloads: Vec<PathBuf>,
     stdin: Vec<u8>,
     driver: Driver,
+    /// What the software needs, whatever else the test sets.
+    base_sim: Sim,
     sim: Sim,
     limit: Duration,
 }
@@ -52,6 +54,7 @@ impl Job {
             preloads: Vec::new(),
             stdin: Vec::new(),
             driver: Driver::Simulated,
+            base_sim: Sim::new(),
             sim: Sim::new(),
             limit: Duration::from_secs(60),
         }
@@ -128,6 +131,11 @@ impl Job {
         self
     }
 
+    pub(super) fn base_sim(mut self, sim: Sim) -> Self {
+        self.base_sim = sim;
+        self
+    }
+
     pub(super) fn real_driver(mut self, folder: PathBuf) -> Self {
         self.driver = Driver::Real(folder);
         self
@@ -192,7 +200,7 @@ impl Job {
             Driver::Real(folder) => folders.push(folder.clone()),
             Driver::Absent => {}
         }
-        let mut settings = self.sim.to_string();
+        let mut settings = format!("{};{}", self.base_sim, self.sim);
         if self.sim.log {
             File::create(root.join("calls")).unwrap();
             settings += &sim::with(";log".into(), "path", root.join("calls").display());

@@ -4,8 +4,8 @@
 //! `None` means that the installer skipped a part for lack of disk. That has been reported, and
 //! the test should return. A part that is simply missing fails the test.
 
-use super::Job;
 use super::build::{cache, compile, output_of, repository, simulator, source_file};
+use super::{Job, Sim};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -89,7 +89,10 @@ pub fn interpreter(name: &str) -> Option<Job> {
         }
         "paddle2.0" | "paddle2.4" => {
             let toolkit = part("cuda10.2")?;
-            job.library_path(toolkit.join("lib"))
+            // numba 0.59 prefers any `_v2` symbol, so on driver 13 it passes `cuCtxGetDevice_v2`
+            // a context that it never set.
+            job.base_sim(Sim::new().driver_version(12090))
+                .library_path(toolkit.join("lib"))
                 .library_path(part(name)?.join("lib"))
                 .env("NUMBA_CUDA_DRIVER", simulator().join("driver/libcuda.so.1"))
         }

@@ -209,7 +209,8 @@ entry_points! {
         out.offer(pop().ok_or(INVALID_CONTEXT)?.handle());
         Ok(())
     }
-    initialised [cuCtxGetDevice 2000] (device: Out<i32>) { device.set(bound()?.device.ordinal) }
+    // Runtime 10.2 asks this of a primary context that it has made current but not yet retained.
+    initialised [cuCtxGetDevice 2000] (device: Out<i32>) { device.set(CURRENT.get().ok_or(INVALID_CONTEXT)?.device.ordinal) }
     initialised [cuCtxGetDevice_v2 13000] (device: Out<i32>, context: usize) { device.set(find_or_bound(context)?.device.ordinal) }
     initialised [cuCtxGetFlags 7000] (flags: Out<u32>) { flags.set(bound()?.flags.load(SeqCst)) }
     initialised [cuCtxGetId 12000] (context: usize, id: Out<u64>) {

@@ -303,6 +303,10 @@ entry_points! {
     initialised [cuGraphNodeGetDependencies 10000] (node: usize, out: Out<usize>, count: Out<usize>) {
         list(&find::<NodeState>(node)?.after, out, count)
     }
+    initialised [cuGraphNodeGetDependencies_v2 12030] (node: usize, out: Out<usize>, edges: Out<u64>, count: Out<usize>) {
+        list(&find::<NodeState>(node)?.after, out, count)?;
+        (0..count.get()?).filter(|_| !edges.is_null()).try_for_each(|index| edges.set_nth(index, 0))
+    }
     initialised [cuGraphNodeGetType 10000] (node: usize, out: Out<i32>) { out.set(find::<NodeState>(node)?.operation().node_type()) }
     initialised [cuGraphChildGraphNodeGetGraph 10000] (node: usize, out: Out<usize>) {
         let Operation::Child(graph) = find::<NodeState>(node)?.operation() else { return Err(INVALID_VALUE) };

@@ -213,7 +213,8 @@ entry_points! {
         wait_value(stream, address, value, flags)
     }
     // The unsuffixed memory operations are off by default.
-    initialised [cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000, cuStreamWaitValue32 8000, cuStreamWaitValue32_ptsz 8000] () {
-        Err(NOT_SUPPORTED)
-    }
+    initialised [
+        cuStreamWriteValue32 8000, cuStreamWriteValue32_ptsz 8000, cuStreamWriteValue64 9000, cuStreamWriteValue64_ptsz 9000,
+        cuStreamWaitValue32 8000, cuStreamWaitValue32_ptsz 8000
+    ] () { Err(NOT_SUPPORTED) }
 }
