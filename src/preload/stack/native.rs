@@ -1,6 +1,7 @@
 //! Native stacks: cheap to capture, and named only when something has failed.
 
-use std::ffi::c_void;
+use std::ffi::{OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -10,6 +11,7 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 use super::loaded::{self, Object};
 use crate::cuda::kernel_name;
 use crate::preload::elf_file::{self, ElfFile};
+use crate::preload::memory::PAGE_SIZE;
 use crate::trace::NativeFrame;
 
 /// A deeper stack keeps its innermost frames.
@@ -108,20 +110,23 @@ fn symbolise_without(addresses: &[usize], hidden: usize) -> Vec<NativeFrame> {
 
 /// The object's path, and its file unless that has gone or been replaced.
 fn open(object: &Object) -> (PathBuf, Option<ElfFile>) {
-    let program = Path::new("/proc/self/exe");
-    let (shown, opened) = match object.name.as_os_str().is_empty() {
-        true => (
-            program
-                .read_link()
-                .unwrap_or_else(|_| "(the program)".into()),
-            program,
-        ),
-        false => (object.name.clone(), object.name.as_path()),
-    };
-    (
-        shown,
-        ElfFile::open(opened).filter(|file| file.is_loaded_at(object.bias)),
-    )
+    // The program has no name, and a relative one may mean something else by now.
+    let mapped = object.name.is_relative().then(|| mapped_path(object));
+    let path = mapped.flatten().unwrap_or_else(|| object.name.clone());
+    let file = [&path, Path::new("/proc/self/exe")]
+        .into_iter()
+        .find_map(|path| ElfFile::open(path).filter(|file| file.is_loaded_at(object.bias)));
+    (path, file)
+}
+
+fn mapped_path(object: &Object) -> Option<PathBuf> {
+    let start = object.segments.first()?.start / PAGE_SIZE * PAGE_SIZE;
+    let prefix = format!("{start:08x}-");
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    let mut lines = maps.split(|&byte| byte == b'\n');
+    let line = lines.find(|line| line.starts_with(prefix.as_bytes()))?;
+    let path = &line[memchr::memchr(b'/', line)?..];
+    Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into())
 }
 
 /// Only a symbol whose extent holds the call counts: in a stripped file the nearest one is
