@@ -4,5 +4,10 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
+mod doctor;
+mod inspect;
+mod inspect_nvidia;
+mod inspect_properties;
+mod inspect_samples;
 mod rig_driver;
 mod rig_frameworks;

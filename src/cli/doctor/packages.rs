@@ -34,11 +34,12 @@ const NVIDIA_LIBRARIES: [&str; 12] = [
 /// Frameworks install these on every machine, and call them only on the GPUs that they suit.
 const OPTIONAL_LIBRARIES: [&str; 4] = ["libcusparseLt", "libcufile", "libcutensor", "libnvshmem"];
 /// A framework's own kernels, without which it does nothing on a GPU.
-const CORE_LIBRARIES: [&str; 6] = [
+const CORE_LIBRARIES: [&str; 7] = [
     "libtorch_cuda.so",
     "libtorch_cuda_cu.so",
     "libpaddle.so",
     "core_avx.so",
+    "core_noavx.so",
     "libphi_gpu.so",
     "libphi_kernel_gpu.so",
 ];

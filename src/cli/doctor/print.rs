@@ -33,8 +33,10 @@ pub fn text(checkup: &Checkup) -> String {
     } else if checkup.machine.gpus.is_none() {
         rows.push(("health", "not checked, as NVML did not answer".into()));
     }
-    let packages = counted(checkup.packages.len() as u64, "CUDA package");
-    rows.push(("python", format!("{}, with {packages}", checkup.python)));
+    rows.push(("python", checkup.python.clone()));
+    if checkup.packages.is_empty() && checkup.not_checked.is_empty() {
+        rows.push(("package", "none with CUDA code".into()));
+    }
     rows.extend(checkup.packages.iter().map(|it| ("package", package(it))));
     rows.extend(
         checkup

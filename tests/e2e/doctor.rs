@@ -1,0 +1,305 @@
+//! `cudatrace doctor` on the simulated driver, on broken drivers and with none.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::inspect_samples::{elf, library};
+use crate::support::*;
+
+const MASK: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Checks a Python that has only the packages which the job puts in `site`.
+fn doctor() -> Job {
+    static ENVIRONMENT: LazyLock<String> = LazyLock::new(|| {
+        let folder = format!("{}/doctor-venv", env!("CARGO_TARGET_TMPDIR"));
+        let made = Command::new("python3")
+            .args(["-m", "venv", "--without-pip", &folder])
+            .status();
+        assert!(made.unwrap().success());
+        folder
+    });
+    Job::cudatrace(["doctor", "--python", &ENVIRONMENT]).env("PYTHONPATH", "site")
+}
+
+fn with_package(job: Job, name: &str, file: &str, contents: Vec<u8>) -> Job {
+    job.file(format!("site/{name}/{file}"), contents)
+        .file(format!("site/{name}/__init__.py"), "open('imported', 'w')")
+        .file(
+            format!("site/{name}-1.2.dist-info/RECORD"),
+            format!("{name}/{file},,\n"),
+        )
+}
+
+fn gpus(capabilities: &[u32]) -> Sim {
+    capabilities
+        .iter()
+        .fold(Sim::new(), |sim, &sm| sim.device(Device::sm(sm)))
+}
+
+/// The result, having checked that the status follows it.
+fn checkup(job: Job) -> Value {
+    let run = job.arg("--json").untraced();
+    let result: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("{run}"));
+    assert_eq!(run.code(), i32::from(result["will_fail"] == true), "{run}");
+    result
+}
+
+#[track_caller]
+fn assert_finds(job: Job, cause: &str, will_fail: bool, words: &str) {
+    let result = checkup(job);
+    let [finding] = &result["findings"].as_array().unwrap()[..] else {
+        panic!("not one finding: {result:#}");
+    };
+    assert_eq!(
+        json!([finding["cause"], result["will_fail"]]),
+        json!([cause, will_fail]),
+        "{finding}"
+    );
+    assert!(
+        format!("{} {}", finding["summary"], finding["fix"]).contains(words),
+        "{finding}"
+    );
+}
+
+#[test]
+fn a_healthy_machine_passes_with_no_context_made_and_no_package_imported() {
+    let job = with_package(doctor(), "ops", "_C.so", library(&["sm_70 sm_80"]));
+    let run = job
+        .sim(gpus(&[75, 86]).log())
+        .env(MASK, "1")
+        .nvml()
+        .untraced();
+    run.assert_success()
+        .assert_stdout_has("cuda:0, Simulated GPU sm_86, sm_86, 16.0 GiB, GPU 1 without the mask")
+        .assert_stdout_has("ops 1.2: has code for sm_70 to sm_89")
+        .assert_stdout_has("found nothing that will fail\n");
+    assert!(run.count("cuInit") > 0);
+    assert!(!run.calls().iter().any(|call| call.name.contains("Ctx")));
+    assert!(!run.dir().join("imported").exists());
+}
+
+#[test]
+fn a_package_is_judged_against_each_visible_gpu() {
+    let on =
+        |fatbins: &[&str], sim| with_package(doctor(), "ops", "_C.so", library(fatbins)).sim(sim);
+    let mixed = on(&["sm_70"], gpus(&[75, 86, 86]));
+    assert_finds(
+        mixed.clone(),
+        "gpu-too-new",
+        true,
+        "ops 1.2 will fail on cuda:1,2 ",
+    );
+    assert_eq!(checkup(mixed.env(MASK, "0"))["findings"], json!([]));
+    assert_finds(
+        on(&["sm_80"], gpus(&[61])),
+        "gpu-too-old",
+        true,
+        "CUDA 12.9 or earlier",
+    );
+    assert_finds(
+        on(&["sm_70 sm_90"], gpus(&[86])),
+        "built-for-other-gpu",
+        true,
+        "code=sm_86",
+    );
+    assert_finds(
+        on(&["sm_80", "sm_80", "sm_90a"], gpus(&[86])),
+        "gpu-too-old",
+        false,
+        "1 of 3 fatbins",
+    );
+
+    let with_driver = |version| on(&["compute_80"], gpus(&[90]).driver_version(version));
+    assert_finds(
+        with_driver(12040),
+        "ptx-too-new",
+        true,
+        "a driver for CUDA 12.8",
+    );
+    with_driver(12080)
+        .untraced()
+        .assert_success()
+        .assert_stdout_has("slow to start on sm_90");
+}
+
+#[test]
+fn nvidias_fatbins_for_other_gpus_raise_nothing() {
+    let cublas = library(&["sm_90a", "sm_90a", "sm_75 sm_90"]);
+    let job = with_package(doctor(), "nvidia_cublas", "libcublasLt.so.13", cublas);
+    assert_eq!(checkup(job)["findings"], json!([]));
+}
+
+#[test]
+fn a_package_that_another_hides_is_not_judged() {
+    let job = with_package(doctor(), "ops", "_C.so", library(&["sm_30"]));
+    let job = job
+        .file("first/ops/__init__.py", "")
+        .env("PYTHONPATH", "first:site");
+    assert_eq!(checkup(job)["packages"], json!([]));
+}
+
+#[test]
+fn a_runtime_needs_a_driver_of_its_major_version() {
+    let job = with_package(doctor(), "runtime", "libcudart.so.13", elf(&[]));
+    let on = |version| job.clone().sim(Sim::new().driver_version(version));
+    assert_finds(
+        on(12090),
+        "driver-too-old",
+        true,
+        "CUDA 12.9, too old for the CUDA 13 runtime of runtime 1.2",
+    );
+    assert_eq!(checkup(on(13000))["findings"], json!([]));
+}
+
+#[test]
+fn a_bad_mask_fails_only_when_it_hides_every_gpu() {
+    let with_mask = |mask: &str| doctor().sim(gpus(&[75, 75])).env(MASK, mask);
+    for (mask, will_fail, words) in [
+        ("", true, "hides every GPU: it is empty"),
+        ("2", true, "2 names no GPU, as this machine has 2 GPUs"),
+        ("GPU-ffff", true, "GPU-ffff names no GPU"),
+        ("all", true, "neither an index nor a UUID"),
+        ("0,0", true, "0 is given twice"),
+        ("0,7,1", false, "leaves 1 GPU visible: 7 names no GPU"),
+    ] {
+        assert_finds(with_mask(mask), "mask-invalid", will_fail, words);
+    }
+    for mask in ["1,0", &Device::uuid(1)[..12]] {
+        assert_eq!(checkup(with_mask(mask))["findings"], json!([]), "{mask}");
+    }
+    assert_finds(
+        doctor().sim(Sim::new().no_devices()).env(MASK, "0"),
+        "no-device",
+        true,
+        "finds no GPU",
+    );
+}
+
+#[test]
+fn a_driver_that_cannot_start_is_explained() {
+    for (code, cause, words) in [
+        (34, "stub-driver", "take the stub out of LD_LIBRARY_PATH"),
+        (803, "driver-mismatch", "does not go with the kernel module"),
+        (802, "unknown", "nvidia-fabricmanager"),
+    ] {
+        assert_finds(
+            doctor().sim(Sim::new().init_error(code)),
+            cause,
+            true,
+            words,
+        );
+    }
+}
+
+#[test]
+fn a_driver_that_crashes_or_hangs_does_not_take_the_check_with_it() {
+    let with_init = |body: &str| {
+        let source = format!(
+            "#include <signal.h>\n#include <unistd.h>\nint cuInit(unsigned flags) {{ return {body}; }}\n"
+        );
+        let driver = std::fs::read(Host::inline("broken.c", &source).library()).unwrap();
+        doctor()
+            .file("lib/libcuda.so.1", driver)
+            .library_path("lib")
+    };
+    assert_finds(
+        with_init("raise(SIGKILL)"),
+        "unknown",
+        true,
+        "crashed in cuInit",
+    );
+    assert_finds(
+        with_init("pause()").args(["--timeout", "3"]),
+        "hang",
+        true,
+        "within 3 s, in cuInit",
+    );
+    let garbled = doctor()
+        .file("lib/libcuda.so.1", "words")
+        .library_path("lib");
+    assert_finds(garbled, "no-driver", true, "remove that file");
+}
+
+#[test]
+fn memory_errors_are_a_warning() {
+    let job = doctor()
+        .sim(Sim::new().device(Device::sm(80).ecc_errors(2)))
+        .nvml();
+    assert_finds(job.clone(), "hardware", false, "2 uncorrected ECC errors");
+    assert!(!checkup(job).to_string().contains(&Device::uuid(0)));
+}
+
+#[test]
+fn with_no_driver_it_says_what_each_package_supports() {
+    // An unloadable file ends the loader's search, also on a machine that has a driver.
+    let job = doctor()
+        .no_driver()
+        .file("lib/libcuda.so.1", "")
+        .library_path("lib");
+    let job = with_package(job, "ops", "_C.so", library(&["sm_61 sm_90 compute_90"]));
+    let result = checkup(job);
+    assert_eq!(result["findings"][0]["cause"], "no-driver");
+    assert_eq!(
+        result["packages"][0]["runs_on"],
+        json!(["sm_61", "sm_90", "sm_100", "sm_103", "sm_120"])
+    );
+}
+
+#[test]
+fn a_missing_python_is_an_error_only_when_it_was_asked_for() {
+    for (python, words) in [
+        ("./none", "cannot run ./none"),
+        ("/bin/true", "did not answer as Python"),
+    ] {
+        let run = Job::cudatrace(["doctor", "--python", python]).untraced();
+        assert_eq!(run.assert_stderr_has(words).code(), 2);
+    }
+    let run = Job::cudatrace(["doctor"]).env("PATH", "/none").untraced();
+    run.assert_success()
+        .assert_stdout_has("skipped  packages: cannot run python3");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn real_frameworks_fail_only_where_they_have_no_code() {
+    for (part, sm, driver, failure) in [
+        ("torch1.11", 70, 13020, None),
+        ("torch1.11", 75, 13020, None),
+        ("torch1.11", 35, 11040, Some("torch 1.11.0 will fail")),
+        ("torch1.11", 86, 13020, Some("made with CUDA 11.1 or later")),
+        ("torch2.11", 86, 13000, None),
+        ("torch2.11", 120, 13000, None),
+        ("torch2.11", 70, 13000, Some("an older build of torch")),
+        (
+            "torch2.11",
+            86,
+            12090,
+            Some("too old for the CUDA 13 runtime"),
+        ),
+        ("paddle2.0", 75, 13020, None),
+        ("paddle2.0", 86, 13020, Some("avx.so has no code for sm_86")),
+    ] {
+        let Some(prefix) = rig::part(part) else {
+            continue;
+        };
+        let job = Job::cudatrace(["doctor", "--python"]).arg(prefix.join("bin/python"));
+        let run = job.sim(gpus(&[sm]).driver_version(driver)).untraced();
+        run.assert_stdout_has(failure.unwrap_or("found nothing that will fail\n"));
+        assert_eq!(run.code(), i32::from(failure.is_some()), "{run}");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn nvidias_driver_without_a_device_is_described() {
+    let job = Job::cudatrace(["doctor"]).env("PATH", "/none");
+    let Some(job) = rig::on_real_driver("driver575", job) else {
+        return;
+    };
+    let run = job.untraced();
+    run.assert_stdout_has("for CUDA 12.9")
+        .assert_stdout_has("the driver finds no GPU");
+    assert_eq!(run.code(), 1);
+}
