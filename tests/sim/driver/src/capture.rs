@@ -15,6 +15,8 @@ struct Capture {
     mode: u32,
     thread: i64,
     graph: Graph,
+    /// How many nodes the graph had before this capture.
+    earlier_nodes: usize,
     invalid: bool,
     /// Each capturing stream with the nodes that its next one will follow. The origin is first.
     members: Vec<(Stream, Vec<Node>)>,
@@ -57,7 +59,13 @@ impl Capture {
 
     fn is_joined(&self) -> bool {
         let mut covered = self.members[0].1.clone();
-        for node in self.graph.nodes().into_iter().rev() {
+        for node in self
+            .graph
+            .nodes()
+            .into_iter()
+            .skip(self.earlier_nodes)
+            .rev()
+        {
             if !covered.contains(&node) {
                 return false;
             }
@@ -182,7 +190,7 @@ pub fn join(stream: Stream, point: &CapturePoint) -> Status {
     Ok(())
 }
 
-fn begin(stream: usize, mode: u32) -> Status {
+fn begin(stream: usize, mode: u32, graph: Graph, after: Vec<Node>) -> Status {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let stream = stream::find(stream)?;
     require(mode <= RELAXED, INVALID_VALUE)?;
@@ -193,9 +201,10 @@ fn begin(stream: usize, mode: u32) -> Status {
         id: NEXT_ID.fetch_add(1, SeqCst),
         mode,
         thread: thread_id(),
-        graph: GraphState::create(),
+        graph,
+        earlier_nodes: graph.nodes().len(),
         invalid: false,
-        members: vec![(stream, Vec::new())],
+        members: vec![(stream, after)],
     });
     OPEN.store(captures.len(), SeqCst);
     Ok(())
@@ -258,8 +267,17 @@ fn inspect(
 }
 
 entry_points! {
-    initialised [cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000] (stream: usize) { begin(stream, GLOBAL) }
-    initialised [cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010] (stream: usize, mode: u32) { begin(stream, mode) }
+    initialised [cuStreamBeginCapture 10000, cuStreamBeginCapture_ptsz 10000] (stream: usize) {
+        begin(stream, GLOBAL, GraphState::create(), Vec::new())
+    }
+    initialised [cuStreamBeginCapture_v2 10010, cuStreamBeginCapture_v2_ptsz 10010] (stream: usize, mode: u32) {
+        begin(stream, mode, GraphState::create(), Vec::new())
+    }
+    initialised [cuStreamBeginCaptureToGraph 12030, cuStreamBeginCaptureToGraph_ptsz 12030]
+    (stream: usize, graph: usize, after: In<usize>, _edges: usize, count: usize, mode: u32) {
+        let after = after.to_vec(count)?.into_iter().map(Object::find).collect::<Status<_>>()?;
+        begin(stream, mode, Object::find(graph)?, after)
+    }
     initialised [cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000] (stream: usize, graph: Out<usize>) {
         let ended = end(stream::find(stream)?);
         graph.offer(ended.map_or(0, Object::handle));

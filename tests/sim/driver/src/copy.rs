@@ -75,7 +75,56 @@ fn fill<T: Copy + Send + Sync + 'static>(
     stream::issue(stream, Operation::FILL, Work::Effect(Arc::new(write)))
 }
 
+/// One side of `CUDA_MEMCPY2D`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Plane {
+    x: usize,
+    y: usize,
+    memory_type: u32,
+    host: usize,
+    device: usize,
+    array: usize,
+    pitch: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Copy2d {
+    from: Plane,
+    to: Plane,
+    width: usize,
+    rows: usize,
+}
+
+impl Plane {
+    fn row(&self, row: usize) -> usize {
+        const HOST: u32 = 1;
+        let start = if self.memory_type == HOST {
+            self.host
+        } else {
+            self.device
+        };
+        start + (self.y + row) * self.pitch + self.x
+    }
+}
+
+fn copy_rows(request: In<Copy2d>, stream: usize, asynchronous: bool) -> Status {
+    let Copy2d {
+        from,
+        to,
+        width,
+        rows,
+    } = request.get()?;
+    (0..rows).try_for_each(|row| copy(to.row(row), from.row(row), width, stream, asynchronous))
+}
+
 entry_points! {
+    initialised [cuMemcpy2D_v2 3020, cuMemcpy2D_v2_ptds 7000, cuMemcpy2DUnaligned_v2 3020, cuMemcpy2DUnaligned_v2_ptds 7000]
+    (request: In<Copy2d>) { copy_rows(request, 0, false) }
+    initialised [cuMemcpy2DAsync_v2 3020, cuMemcpy2DAsync_v2_ptsz 7000] (request: In<Copy2d>, stream: usize) {
+        copy_rows(request, stream, true)
+    }
     initialised [cuMemcpy 4000, cuMemcpy_ptds 7000] (to: usize, from: usize, size: usize) { copy(to, from, size, 0, false) }
     initialised [cuMemcpyHtoD_v2 3020, cuMemcpyHtoD_v2_ptds 7000] (to: usize, from: usize, size: usize) {
         copy(on_device(to, size)?, from, size, 0, false)

@@ -147,6 +147,7 @@ fn occupancy(blocks: Out<i32>, function: usize, threads: u32) -> Status {
 entry_points! {
     initialised [cuFuncGetName 12030] (name: Out<usize>, function: usize) { name.set(find_function(function)?.0.code.name().as_ptr() as usize) }
     initialised [cuKernelGetName 12030] (name: Out<usize>, kernel: usize) { name.set(find_kernel(kernel)?.code.name().as_ptr() as usize) }
+    initialised [cuFuncLoad 12040] (function: usize) { find_function(function).map(drop) }
     initialised [cuFuncGetModule 11000] (module: Out<usize>, function: usize) { module.set(find_function(function)?.0.module.handle()) }
     initialised [cuKernelGetLibrary 12050] (library: Out<usize>, kernel: usize) { library.set(find_kernel(kernel)?.module.handle()) }
     initialised [cuKernelGetFunction 12000] (function: Out<usize>, kernel: usize) {

@@ -328,6 +328,9 @@ entry_points! {
     initialised [cuGraphExecKernelNodeSetParams_v2 12000] (executable: usize, node: usize, parameters: In<KernelParametersV2>) {
         set_in_executable(executable, node, from_v2(parameters)?)
     }
+    initialised [cuGraphExecChildGraphNodeSetParams 11010] (executable: usize, node: usize, child: usize) {
+        set_in_executable(executable, node, Operation::Child(find::<GraphState>(child)?.duplicate()?))
+    }
     initialised [cuGraphInstantiate 10000, cuGraphInstantiate_v2 11000]
     (out: Out<usize>, graph: usize, _bad_node: usize, _log: usize, _log_size: usize) { instantiate(out, graph) }
     initialised [cuGraphInstantiateWithFlags 11040] (out: Out<usize>, graph: usize, _flags: u64) { instantiate(out, graph) }

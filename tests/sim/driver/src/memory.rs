@@ -175,16 +175,25 @@ fn give_attribute(out: usize, attribute: i32, address: usize, found: Option<Allo
     }
 }
 
-fn prefetch(address: usize, destination: Option<i32>, stream: usize) -> Status {
-    let stream = stream::find(stream)?;
-    let device = destination.map_or(Ok(stream.context().device), device::get)?;
+fn check_managed(address: usize, destination: Option<i32>, context: Context) -> Status {
+    let device = destination.map_or(Ok(context.device), device::get)?;
     require(device.model.concurrent_managed, INVALID_DEVICE)?;
     require(
         containing(address).is_some_and(|found| found.class == Class::Managed),
         INVALID_VALUE,
-    )?;
+    )
+}
+
+fn prefetch(address: usize, destination: Option<i32>, stream: usize) -> Status {
+    let stream = stream::find(stream)?;
+    check_managed(address, destination, stream.context())?;
     capture::forbid_on(stream)
 }
+
+/// `CU_DEVICE_CPU`.
+const HOST: i32 = -1;
+/// `CU_MEM_LOCATION_TYPE_DEVICE`.
+const ON_DEVICE: i32 = 1;
 
 /// `CUmemLocation`.
 #[repr(C)]
@@ -256,13 +265,17 @@ entry_points! {
         found.map_or(Ok(()), |found| found.context.healthy())?;
         (0..count as usize).try_for_each(|index| give_attribute(outs.nth(index)?, attributes.nth(index)?, address, found))
     }
+    initialised [cuMemAdvise 8000] (address: usize, _size: usize, _advice: i32, device: i32) {
+        check_managed(address, (device != HOST).then_some(device), context::current()?)
+    }
+    initialised [cuMemAdvise_v2 12020] (address: usize, _size: usize, _advice: i32, location: Location) {
+        check_managed(address, (location.kind == ON_DEVICE).then_some(location.id), context::current()?)
+    }
     initialised [cuMemPrefetchAsync 8000, cuMemPrefetchAsync_ptsz 8000] (address: usize, _size: usize, device: i32, stream: usize) {
-        const HOST: i32 = -1;
         prefetch(address, (device != HOST).then_some(device), stream)
     }
     initialised [cuMemPrefetchAsync_v2 12020, cuMemPrefetchAsync_v2_ptsz 12020]
     (address: usize, _size: usize, location: Location, _flags: u32, stream: usize) {
-        const DEVICE: i32 = 1;
-        prefetch(address, (location.kind == DEVICE).then_some(location.id), stream)
+        prefetch(address, (location.kind == ON_DEVICE).then_some(location.id), stream)
     }
 }
