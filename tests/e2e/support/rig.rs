@@ -43,12 +43,8 @@ pub fn part(name: &str) -> Option<PathBuf> {
     };
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     // Not `eprintln!`, which the test runner hides when a test passes.
-    writeln!(
-        std::io::stderr(),
-        "SKIPPED: {test}, because {name} {}",
-        reason.trim_end()
-    )
-    .unwrap();
+    let notice = format!("SKIPPED: {test}, because {name} {}\n", reason.trim_end());
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
     if let Some(path) = std::env::var_os("CUDATRACE_TEST_SKIPS") {
         let mut list = std::fs::File::options()
             .create(true)
