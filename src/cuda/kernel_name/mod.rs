@@ -2,6 +2,8 @@
 
 mod short;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
@@ -15,6 +17,8 @@ const MAX_MANGLED_BYTES: usize = 16 << 10;
 const MAX_DEMANGLED_BYTES: usize = 128 << 10;
 /// The demangler's default gives up on PyTorch's nested lambdas.
 const MAX_RECURSION: u32 = 512;
+/// The demangler backtracks at each conversion operator (`cv`), so nesting one doubles its time.
+const MAX_CONVERSIONS: usize = 10;
 /// Enough for that recursion in an unoptimised build. Only the pages that are used are committed.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -45,6 +49,9 @@ fn mangled_part(name: &str) -> Option<&str> {
 }
 
 fn demangle_bounded(mangled: &str) -> Option<String> {
+    if mangled.matches("cv").count() > MAX_CONVERSIONS {
+        return None;
+    }
     let parsing = ParseOptions::default().recursion_limit(MAX_RECURSION);
     let symbol = Symbol::new_with_options(mangled, &parsing).ok()?;
     let mut text = BoundedText(String::new());

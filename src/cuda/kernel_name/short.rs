@@ -47,7 +47,11 @@ fn shorten_demangled(name: &str) -> Option<String> {
     let Some(list) = last.arguments else {
         return Some(format!("{namespace}{}", last.name));
     };
-    let shown = operation(list, 0)
+    // A CUTLASS kernel is named by its one argument, whose insides are a wall of tuning choices.
+    let is_cutlass = namespace == "cutlass::" || last.name == "device_kernel";
+    let shown = (!is_cutlass)
+        .then(|| operation(list, 0))
+        .flatten()
         .or_else(|| plain_arguments(list))
         .or_else(|| first_telling_type(list))
         .unwrap_or_else(|| "...".into());
@@ -106,23 +110,47 @@ fn plain_arguments(list: &str) -> Option<String> {
     let mut plain = String::new();
     let mut pieces = list.split("::").peekable();
     while let Some(piece) = pieces.next() {
-        plain.push_str(match pieces.peek() {
-            Some(_) => piece.trim_end_matches(is_identifier_character),
-            None => piece,
-        });
+        let without_scope = piece.trim_end_matches(is_identifier_character);
+        match pieces.peek() {
+            Some(_) if piece.ends_with('>') => plain.extend([piece, "::"]),
+            Some(_) => plain.push_str(without_scope),
+            None => plain.push_str(piece),
+        }
     }
     let plain = plain.replace(" >", ">");
     (plain.len() <= PLAIN_ARGUMENT_BYTES).then_some(plain)
 }
 
-/// The first argument that is a type, which tends to be the element type or the configuration.
+/// The first class that is more than data, which tends to be an oddly named functor or the
+/// configuration. Failing that, the element type.
 fn first_telling_type(list: &str) -> Option<String> {
+    const DATA: [&str; 10] = [
+        "array",
+        "complex",
+        "double",
+        "float",
+        "half",
+        "int",
+        "offsetcalculator",
+        "tensorinfo",
+        "bool",
+        "tuple",
+    ];
     let arguments = syntax::arguments(list);
-    let name = arguments.iter().find_map(|argument| {
+    let mut types = arguments.iter().filter_map(|argument| {
         let name = syntax::segments(argument).last()?.name;
         let is_type = name.starts_with(|first: char| first.is_alphabetic() || first == '_');
         (is_type && !matches!(name, "true" | "false")).then_some(name)
-    })?;
+    });
+    let is_data = |name: &str| {
+        let lower = name.to_lowercase();
+        let stem = lower.trim_end_matches(|digit: char| digit.is_ascii_digit());
+        name.split(' ').all(syntax::is_type_word) || DATA.iter().any(|data| stem.ends_with(data))
+    };
+    let name = types
+        .clone()
+        .find(|name| !is_data(name))
+        .or_else(|| types.next())?;
     let more = if arguments.len() > 1 { ", ..." } else { "" };
     Some(format!("{name}{more}"))
 }
