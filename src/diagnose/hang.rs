@@ -101,7 +101,7 @@ fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     let summary = format!("the driver is compiling the PTX in {name}, which can take many minutes");
     Some(
         verdict(Cause::Hang, Certainty::Likely, summary)
-            .row("waiting", inside(thread))
+            .row("threads", inside(thread))
             .row_if(
                 "has",
                 (!targets.is_empty()).then(|| words::targets(targets)),
@@ -151,7 +151,7 @@ fn unfinished(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     Some(
         verdict(Cause::Hang, Certainty::Likely, summary)
             .row_if(
-                "waiting",
+                "threads",
                 slow_threads(case, hang).first().map(|it| inside(it)),
             )
             .row_if("queued", also)
@@ -168,7 +168,7 @@ fn stuck_call(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     );
     Some(
         verdict(Cause::Hang, Certainty::Likely, summary)
-            .row("waiting", inside(thread))
+            .row("threads", inside(thread))
             .fix("read the other threads' stacks in the trace, and see whether nvidia-smi answers"),
     )
 }
@@ -237,7 +237,7 @@ mod tests {
             "ncclDevKernel_AllReduce has been unfinished for 30 s"
         );
         assert_eq!(
-            row(&verdict, "waiting"),
+            row(&verdict, "threads"),
             "30 s in cudaStreamSynchronize at train.py:8 in main"
         );
         assert!(verdict.fix.contains("every rank"));

@@ -59,7 +59,7 @@ pub fn set_too_late(case: &Case) -> Option<Diagnosis> {
     Some(
         verdict(Cause::MaskSetTooLate, certainty, summary)
             .row("mask", format!("{then} when CUDA started, {now} now"))
-            .row_if("started", started)
+            .row_if("init", started)
             .fix(format!(
                 "set {MASK} in the shell, or before the first import or call that touches CUDA"
             ))
@@ -185,7 +185,7 @@ mod tests {
     fn a_late_mask_is_blamed_when_it_would_have_worked() {
         let late = set_device(1, "0").variable(MASK, "0,1");
         assert_eq!(late.judged(), (MaskSetTooLate, Proven));
-        assert_eq!(row(&late.verdict(), "started"), "setup.py:3 in main");
+        assert_eq!(row(&late.verdict(), "init"), "setup.py:3 in main");
         assert_eq!(late.physical(1).cause(), OrdinalOutOfRange);
         assert_eq!(
             set_device(5, "0").variable(MASK, "0,1").cause(),

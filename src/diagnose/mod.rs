@@ -21,7 +21,7 @@ mod targets;
 mod unknown;
 mod words;
 
-use crate::trace::{Diagnosis, Failure, Trace, Trigger};
+use crate::trace::{Diagnosis, Failure, Trace};
 use case::Case;
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
@@ -55,29 +55,16 @@ const RULES: &[Rule] = &[
 /// Says why `failure` happened. The text may hold private paths, so it is redacted afterwards.
 pub fn diagnose(trace: &Trace, failure: &Failure) -> Diagnosis {
     let case = Case { trace, failure };
-    let verdict = RULES
+    RULES
         .iter()
         .find_map(|rule| rule(&case))
-        .unwrap_or_else(|| unknown::unknown(&case));
-    let caveat = (failure.trigger == Trigger::ProcessFailed).then_some(match case.code() {
-        0 => "found when the process failed, which may have had another reason",
-        _ => "the process failed after this error, possibly for another reason",
-    });
-    verdict.row_if("note", caveat)
+        .unwrap_or_else(|| unknown::unknown(&case))
 }
 
 #[cfg(test)]
 mod tests {
     use super::fixtures::*;
-    use crate::trace::{Cause, Trigger};
-
-    #[test]
-    fn an_error_found_at_exit_is_not_said_to_have_ended_the_process() {
-        let mut scene = Scene::call("cudaMalloc", 2);
-        assert!(row(&scene.verdict(), "note").contains("possibly for another reason"));
-        scene.failure.trigger = Trigger::FailedLaunch;
-        assert_eq!(row(&scene.verdict(), "note"), "");
-    }
+    use crate::trace::Cause;
 
     #[test]
     fn an_empty_trace_gets_a_verdict_for_every_code() {

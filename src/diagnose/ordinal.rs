@@ -166,6 +166,7 @@ fn scheduler_binds(case: &Case) -> bool {
     let says = |name, test: fn(&str) -> bool| case.variable(name).is_some_and(test);
     let ends_in_one = |value: &str| value.rsplit([':', '=']).next() == Some("1");
     says("SLURM_GPUS_PER_TASK", ends_in_one)
+        || case.variable("SLURM_NTASKS_PER_GPU").is_some()
         || says("SLURM_GPU_BIND", |value| !value.contains("none"))
         || says("SLURM_TRES_BIND", |it| {
             it.contains("gpu") && !it.contains("none")
@@ -179,9 +180,8 @@ fn is_scheduled_task(case: &Case, ordinal: i64) -> bool {
     if own_ids.iter().any(Option::is_some) {
         return own_ids.iter().flatten().any(|id| id.parse() == Ok(ordinal));
     }
-    let schedulers = ["SLURM_", "PBS_", "LSB_", "FLUX_", "PALS_", "JSM_"];
     let mut names = case.trace.environment.keys();
-    names.any(|name| schedulers.iter().any(|prefix| name.starts_with(prefix)))
+    names.any(|name| name.starts_with("SLURM_"))
 }
 
 fn global_rank(case: &Case, ordinal: i64) -> Option<Diagnosis> {

@@ -164,7 +164,7 @@ pub fn used_after_fork(case: &Case) -> Option<Diagnosis> {
     let summary = "this process was forked after its parent had started CUDA";
     Some(
         verdict(Cause::UsedAfterFork, Certainty::Proven, summary)
-            .row("parent", format!("pid {} started CUDA{at}", init.pid))
+            .row("init", format!("pid {} started CUDA{at}", init.pid))
             .fix(fix)
             .wont_help("initialising CUDA again in the child won't help"),
     )
@@ -258,7 +258,7 @@ mod tests {
         scene.trace.process.pid = 101;
         assert_eq!(scene.judged(), (UsedAfterFork, Proven));
         assert_eq!(
-            row(&scene.verdict(), "parent"),
+            row(&scene.verdict(), "init"),
             "pid 100 started CUDA at setup.py:3 in main"
         );
     }

@@ -59,8 +59,15 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     where_it_happened(&mut rows, failure);
     rows.add("device", device(trace, failure));
     earlier_calls(&mut rows, trace, failure);
+    let fuller_rows = rows.0.len();
     for evidence in failure.diagnosis.evidence.iter().take(MOST_EVIDENCE) {
-        rows.add(&evidence.label, [evidence.text.clone()]);
+        // Some evidence repeats, in short, a row that is above already.
+        if rows.0[..fuller_rows]
+            .iter()
+            .all(|(label, _)| *label != evidence.label)
+        {
+            rows.add(&evidence.label, [evidence.text.clone()]);
+        }
     }
     caveats(&mut rows, trace, failure);
     let diagnosis = &failure.diagnosis;
