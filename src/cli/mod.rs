@@ -6,6 +6,7 @@ mod hang;
 mod inspect;
 mod library;
 mod run;
+mod selftest;
 mod show;
 mod snapshot;
 
@@ -65,6 +66,10 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Check the driver, devices, mask and installed packages before a run
     Doctor(doctor::Arguments),
+    /// Provoke real faults on this machine's GPU and check the verdicts
+    Selftest,
+    #[command(name = selftest::task::SUBCOMMAND, hide = true)]
+    SelftestTask { task: selftest::task::Task },
     #[command(name = doctor::probe::SUBCOMMAND, hide = true)]
     ProbeDriver,
 }
@@ -79,6 +84,8 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Selftest => selftest::run(),
+        Command::SelftestTask { task } => selftest::task::perform(task),
         Command::ProbeDriver => doctor::probe::answer(),
     }
 }

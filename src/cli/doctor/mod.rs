@@ -1,6 +1,6 @@
 //! `cudatrace doctor`: checks the driver, devices, mask and installed packages before a run.
 
-mod child;
+pub mod child;
 mod installed;
 mod packages;
 mod print;

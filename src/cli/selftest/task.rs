@@ -1,0 +1,149 @@
+//! What runs in the child processes. A fault kills a context for good, so each gets a process.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::driver::{Driver, Gpu, Kernel, Stop, Stream};
+use super::image::{FOREIGN_KERNEL, Foreign, KERNELS};
+use crate::cuda::error::is_fatal;
+
+pub const SUBCOMMAND: &str = "selftest-task";
+
+/// Beyond any mask's index and any rank, either of which would change the verdict.
+pub const BAD_ORDINAL: i32 = 1 << 24;
+const TOO_MANY_THREADS: u32 = 2048;
+/// Innocent launches on each side of the culprit.
+const BYSTANDERS: usize = 8;
+const TIMED_BATCHES: usize = 5;
+const LAUNCHES_IN_BATCH: u32 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Task {
+    Describe,
+    Healthy,
+    IllegalAddress,
+    Assert,
+    Trap,
+    MissingImage,
+    BadOrdinal,
+    BadShape,
+    GraphFault,
+    Time,
+    MarkerBehindIllegalAddress,
+    MarkerBehindAssert,
+    MarkerBehindTrap,
+}
+
+/// A child prints a `Result<Answer, Stop>` as its last line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Gpu(Gpu),
+    Finished,
+    MicrosecondsForLaunch(f64),
+    MarkerLanded(bool),
+    /// Not even the write behind a healthy kernel showed.
+    MarkerUnseen,
+}
+
+impl Task {
+    /// The kernel that is to blame.
+    pub fn culprit(self) -> Option<&'static str> {
+        match self {
+            Self::IllegalAddress | Self::GraphFault | Self::MarkerBehindIllegalAddress => {
+                Some("illegal_address")
+            }
+            Self::Assert | Self::MarkerBehindAssert => Some("failed_assert"),
+            Self::Trap | Self::MarkerBehindTrap => Some("trap_instruction"),
+            Self::BadShape => Some("healthy"),
+            _ => None,
+        }
+    }
+}
+
+pub fn perform(task: Task) -> ExitCode {
+    let result = attempt(task);
+    let line = serde_json::to_string(&result).unwrap_or_default();
+    let _ = writeln!(io::stdout(), "\n{line}");
+    // Some errors are reported only if the process then fails.
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+fn attempt(task: Task) -> Result<Answer, Stop> {
+    let driver = Driver::start()?;
+    match task {
+        Task::Describe => return driver.first_gpu().map(Answer::Gpu),
+        Task::BadOrdinal => return driver.device(BAD_ORDINAL).map(|_| Answer::Finished),
+        _ => {}
+    }
+    let stream = driver.stream()?;
+    // Looking a kernel up may load it and wait for the GPU, so that comes before any launch.
+    let module = driver.load(KERNELS.as_bytes())?;
+    let healthy = module.kernel("healthy")?;
+    let delay = module.kernel("delay")?;
+    let culprit = module.kernel(task.culprit().unwrap_or("healthy"))?;
+    let bystanders = || (0..BYSTANDERS).try_for_each(|_| stream.launch(healthy));
+    match task {
+        Task::Time => return time(&stream, healthy),
+        Task::MarkerBehindIllegalAddress | Task::MarkerBehindAssert | Task::MarkerBehindTrap => {
+            return marker_behind(driver, &stream, [delay, culprit]);
+        }
+        Task::MissingImage => {
+            let foreign = Foreign::to(driver.first_gpu()?.capability).fatbin();
+            stream.launch(driver.load(&foreign)?.kernel(FOREIGN_KERNEL)?)?;
+        }
+        Task::BadShape => stream.launch_with_threads(culprit, TOO_MANY_THREADS)?,
+        Task::GraphFault => stream.launch_as_graph(&[healthy, culprit, healthy])?,
+        _ => {
+            bystanders()?;
+            stream.launch(delay)?;
+            stream.launch(culprit)?;
+            bystanders()?;
+        }
+    }
+    stream.wait().map(|()| Answer::Finished)
+}
+
+fn time(stream: &Stream, kernel: Kernel) -> Result<Answer, Stop> {
+    let batch = || {
+        let started = Instant::now();
+        (0..LAUNCHES_IN_BATCH).try_for_each(|_| stream.launch(kernel))?;
+        stream.wait()?;
+        Ok(started.elapsed().as_secs_f64() * 1e6 / f64::from(LAUNCHES_IN_BATCH))
+    };
+    let _warm_up: f64 = batch()?;
+    let times = (0..TIMED_BATCHES).map(|_| batch());
+    let times = times.collect::<Result<_, Stop>>()?;
+    Ok(Answer::MicrosecondsForLaunch(median(times)))
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn marker_behind(driver: Driver, stream: &Stream, kernels: [Kernel; 2]) -> Result<Answer, Stop> {
+    let [delay, culprit] = kernels;
+    let marker = driver.marker()?;
+    marker.value.store(0, SeqCst);
+    stream.launch(delay)?;
+    stream.write(&marker, 1)?;
+    stream.wait()?;
+    if marker.value.load(SeqCst) != 1 {
+        return Ok(Answer::MarkerUnseen);
+    }
+    stream.launch(delay)?;
+    stream.launch(culprit)?;
+    stream.write(&marker, 2)?;
+    match stream.wait() {
+        Err(Stop::Failed { code, .. }) if is_fatal(code) => {
+            // A write that is still on its way counts too.
+            std::thread::sleep(Duration::from_millis(20));
+            Ok(Answer::MarkerLanded(marker.value.load(SeqCst) == 2))
+        }
+        result => result.map(|()| Answer::Finished),
+    }
+}
