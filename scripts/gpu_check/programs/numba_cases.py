@@ -1,0 +1,31 @@
+"""A healthy and a failing numba program, chosen by name."""
+
+# mypy: disable-error-code="import-not-found, import-untyped"
+# mypy: allow-untyped-decorators
+import sys
+from typing import Any
+
+import numpy
+from numba import cuda
+
+
+@cuda.jit("void(float64[::1], int64)")
+def store_at(values: Any, offset: Any) -> None:
+    values[offset] = 1
+
+
+def healthy() -> None:
+    values = cuda.to_device(numpy.zeros(4))
+    store_at[1, 1](values, 2)
+    print(values.copy_to_host())
+
+
+def illegal_address() -> None:
+    values = cuda.to_device(numpy.zeros(4))
+    print("ready", flush=True)
+    store_at[1, 1](values, 1 << 40)  # blamed
+    cuda.synchronize()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
