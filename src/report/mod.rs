@@ -9,6 +9,8 @@ pub mod markdown;
 mod rows;
 mod suspects;
 pub mod terminal;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
 pub mod text;
 #[cfg(feature = "cli")]
 pub mod timeline;

@@ -1,6 +1,6 @@
 //! What a report says, apart from how it is laid out.
 
-use super::text::{counted, inert, short_path};
+use super::text::{counted, inert, short_path, with_short_paths};
 use super::{hang, location, suspects};
 use crate::config::Mode;
 use crate::cuda::error;
@@ -66,7 +66,7 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
             .iter()
             .all(|(label, _)| *label != evidence.label)
         {
-            rows.add(&evidence.label, [evidence.text.clone()]);
+            rows.add(&evidence.label, [with_short_paths(&evidence.text)]);
         }
     }
     caveats(&mut rows, trace, failure);

@@ -65,6 +65,20 @@ pub fn short_path(path: &str) -> String {
     }
 }
 
+/// Diagnoses quote paths in full.
+pub fn with_short_paths(sentence: &str) -> String {
+    // The working folder goes first, as its name may hold spaces.
+    let here = std::env::current_dir().unwrap_or_default();
+    let sentence = format!(" {sentence}").replace(&format!(" {}/", here.display()), " ./");
+    let words = sentence.split(' ').skip(1).map(|word| {
+        let is_path = word.starts_with('/') || word.starts_with("./");
+        let installed = within_package(word).filter(|_| is_path);
+        let own_line = word.strip_prefix("./").filter(|_| word.contains(':'));
+        installed.or(own_line).unwrap_or(word)
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 /// A path that the reader will open, and so never cut.
 pub fn usable_path(path: &Path) -> String {
     let path = path.to_string_lossy();

@@ -2,6 +2,8 @@
 
 mod encoding;
 mod extent;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::fs::{self, File};

@@ -153,6 +153,7 @@ fn alias_fields(
         scrubber.learn_word(name, alias);
         if kind == "kernel" {
             scrubber.learn_word(&shorten(name), alias);
+            scrubber.learn_symbol(name, alias);
         }
         let parts = name.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         for part in parts.filter(|part| part.len() > 2 && !part.starts_with(char::is_numeric)) {

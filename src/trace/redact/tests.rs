@@ -1,1 +1,322 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+use crate::trace::{Device, Driver, Evidence, Failure, Kernel, Launch, Package, PythonFrame};
+
+const UUID: &str = "GPU-513d9a01-7369-6d75-6c61-746564677075";
+const HOME: &str = "/home/quokka77";
+const PROJECT: &str = "/home/quokka77/secret plan";
+
+fn redactor_as(user: &str, host: &str, folder: &str, level: Redaction) -> Redactor {
+    let variables = [
+        ("USER", user),
+        ("HOME", HOME),
+        ("CONDA_PREFIX", "/data/envs/wombat"),
+        ("SLURM_JOB_NAME", "merger-model"),
+    ];
+    let variable = |name: &str| {
+        variables
+            .iter()
+            .find(|pair| pair.0 == name)
+            .map(|pair| pair.1.into())
+    };
+    let identity = Identity::new(1000, host, Some(folder), variable);
+    Redactor { level, identity }
+}
+
+fn redactor(level: Redaction) -> Redactor {
+    redactor_as("quokka77", "gpu-17.corp.example", PROJECT, level)
+}
+
+/// With each alias's digits left out.
+fn shape(text: &str) -> String {
+    let pieces = text
+        .split_inclusive('>')
+        .map(|piece| match piece.rsplit_once('-') {
+            Some((start, digits)) if digits.len() == 7 && digits.ends_with('>') => {
+                format!("{start}>")
+            }
+            _ => piece.into(),
+        });
+    pieces.collect()
+}
+
+fn launching(kernel: Kernel, file: &str, function: &str) -> Trace {
+    let frame = PythonFrame {
+        file: file.into(),
+        function: function.into(),
+        ..PythonFrame::default()
+    };
+    let suspects = vec![Launch {
+        kernel,
+        python_stack: vec![frame],
+        ..Launch::default()
+    }];
+    Trace {
+        failures: vec![Failure {
+            suspects,
+            ..Failure::default()
+        }],
+        ..Trace::default()
+    }
+}
+
+fn file(redactor: &Redactor, path: &str) -> String {
+    let trace = redactor.trace(&launching(Kernel::default(), path, "f"));
+    shape(&trace.failures[0].suspects[0].python_stack[0].file)
+}
+
+fn sentence(redactor: &Redactor, mut trace: Trace, text: &str) -> String {
+    trace.failures.resize_with(1, Failure::default);
+    trace.failures[0].diagnosis.evidence = vec![Evidence {
+        label: "has".into(),
+        text: text.into(),
+    }];
+    shape(&redactor.trace(&trace).failures[0].diagnosis.evidence[0].text)
+}
+
+#[test]
+fn paths_keep_only_what_is_the_same_for_everyone() {
+    let redactor = redactor(Redaction::Standard);
+    for (path, kept) in [
+        ("/home/quokka77/secret plan/src/train.py", "src/train.py"),
+        ("./train.py", "train.py"),
+        ("../other/train.py", "<dir>/train.py"),
+        (
+            "/data/envs/wombat/lib/python3.9/site-packages/torch/lib/../nn.py",
+            "torch/nn.py",
+        ),
+        (
+            "/data/envs/wombat/lib/python3.9/runpy.py",
+            "python3.9/runpy.py",
+        ),
+        (
+            "/data/envs/wombat/lib/libcudart.so.10.2.89.1",
+            "<conda>/lib/libcudart.so.10.2.89.1",
+        ),
+        (
+            "/usr/local/cuda-12.4/compat/libcuda.so.1",
+            "/usr/local/cuda-12.4/compat/libcuda.so.1",
+        ),
+        (
+            "/scratch/plan/cuda-12.4/lib64/stubs/libcuda.so",
+            "<dir>/cuda-12.4/lib64/stubs/libcuda.so",
+        ),
+        ("/usr/src/plan/main.py", "<dir>/main.py"),
+        (
+            "/tmp/torchinductor_quokka77/quokka77_ops.py",
+            "<dir>/<user>_ops.py",
+        ),
+        (
+            "<frozen importlib._bootstrap>",
+            "<frozen importlib._bootstrap>",
+        ),
+    ] {
+        assert_eq!(file(&redactor, path), kept);
+    }
+}
+
+#[test]
+fn a_working_folder_above_home_is_no_base() {
+    for folder in ["/", "/home"] {
+        let redactor = redactor_as("quokka77", "vm", folder, Redaction::Standard);
+        assert_eq!(
+            file(&redactor, "/home/quokka77/plan/train.py"),
+            "<dir>/train.py"
+        );
+    }
+}
+
+#[test]
+fn sentences_lose_paths_names_and_addresses() {
+    let redactor = redactor(Redaction::Standard);
+    let trace = launching(Kernel::default(), "/mnt/big deal/ops.py", "f");
+    for (text, kept) in [
+        (
+            "at /home/quokka77/secret plan/train.py:3 in f",
+            "at train.py:3 in f",
+        ),
+        ("at /mnt/big deal/ops.py:3", "at <dir>/ops.py:3"),
+        (
+            "-L/srv/plan/lib and \"/srv/plan\".",
+            "-L<dir>/lib and \"<dir>\".",
+        ),
+        (
+            "quokka77@gpu-17 ran merger-model",
+            "<user>@<host> ran <job>",
+        ),
+        ("GPU-17.corp.example", "<host>"),
+        (
+            "tcp://10.1.2.3:29500, [fd00:1::5]",
+            "tcp://<address>:29500, [<address>]",
+        ),
+        (
+            "pointer 0x7f12aa003000, flags 0x10",
+            "pointer <pointer>, flags 0x10",
+        ),
+        (&format!("{UUID} or MIG-{UUID}/1/0"), "<GPU> or <MIG>"),
+    ] {
+        assert_eq!(sentence(&redactor, trace.clone(), text), kept);
+    }
+}
+
+#[test]
+fn ordinary_text_is_left_alone() {
+    let package = Package {
+        version: "12.4.5.8".into(),
+        ..Package::default()
+    };
+    let trace = launching(
+        Kernel {
+            package: Some(package),
+            ..Kernel::default()
+        },
+        "",
+        "",
+    );
+    for (user, host) in [("root", "vm"), ("max", "gpu"), ("tor", "device")] {
+        let redactor = redactor_as(user, host, "/work", Redaction::Standard);
+        let text = "the root of max_pool in torch on this vm's device and/or GPU-based nvidia.com/gpu, \
+                    https://pytorch.org/get-started, cuBLAS 12.4.5.8, 3 / 4, add::f1, 0000:3b:00.0";
+        assert_eq!(sentence(&redactor, trace.clone(), text), text);
+    }
+}
+
+#[test]
+fn kernel_names_lose_paths_but_not_a_users_short_name() {
+    let scrubbed = |user, name: &str| {
+        let mut call = CallRecord {
+            kernel: Some(name.into()),
+            ..CallRecord::default()
+        };
+        redactor_as(user, "vm", PROJECT, Redaction::Standard).call(&mut call);
+        shape(&call.kernel.unwrap())
+    };
+    assert_eq!(
+        scrubbed("scan", "cub::scan<operator/>"),
+        "cub::scan<operator/>"
+    );
+    assert_eq!(
+        scrubbed("scan", "k<(lambda at /srv/plan/k.cu:3:9)>"),
+        "k<(lambda at <dir>/k.cu:3:9)>"
+    );
+    assert_eq!(
+        scrubbed("scan", "_Z9_home_quokka77_secret_plan_k_cu"),
+        "_Z9<dir>_k_cu"
+    );
+}
+
+#[test]
+fn a_mask_keeps_indices_and_matches_its_devices() {
+    let mut trace = Trace::default();
+    let mask = "0,GPU-513d9a01,cuda:1,hunter2 token";
+    trace
+        .environment
+        .insert("CUDA_VISIBLE_DEVICES".into(), mask.into());
+    trace.devices = vec![Device {
+        uuid: Some(UUID.into()),
+        ..Device::default()
+    }];
+    let redactor = redactor(Redaction::Standard);
+    let redacted = redactor.trace(&trace);
+    let kept = &redacted.environment["CUDA_VISIBLE_DEVICES"];
+    assert_eq!(shape(kept), "0,<GPU>,cuda:1,<entry>");
+    assert_eq!(kept.split(',').nth(1), redacted.devices[0].uuid.as_deref());
+    assert_eq!(
+        sentence(&redactor, trace, &format!("is \"{mask}\"")),
+        "is \"0,<GPU>,cuda:1,<entry>\""
+    );
+}
+
+#[test]
+fn a_stub_driver_can_still_be_traced_to_its_variable() {
+    let mut trace = Trace::default();
+    trace.environment.insert(
+        "LD_LIBRARY_PATH".into(),
+        "/srv/plan/lib64/stubs:/srv/plan:/usr/lib64".into(),
+    );
+    trace.driver = Some(Driver {
+        path: "/srv/plan/lib64/stubs/libcuda.so".into(),
+        ..Driver::default()
+    });
+    let redacted = redactor(Redaction::Standard).trace(&trace);
+    let folders = &redacted.environment["LD_LIBRARY_PATH"];
+    assert_eq!(shape(folders), "<dir>/lib64/stubs:<dir>:/usr/lib64");
+    assert!(
+        redacted
+            .driver
+            .unwrap()
+            .path
+            .starts_with(folders.split(':').next().unwrap())
+    );
+}
+
+#[test]
+fn ranks_on_other_hosts_agree_on_aliases() {
+    let alias = |on, of: &str| {
+        let mut trace = Trace::default();
+        trace.process.host = of.into();
+        redactor_as("quokka77", on, PROJECT, Redaction::Standard)
+            .trace(&trace)
+            .process
+            .host
+    };
+    assert_eq!(alias("n1", "n1"), alias("n2", "n1"));
+    assert_ne!(alias("n1", "n1"), alias("n1", "n2"));
+    let on_n1 = redactor_as("quokka77", "n1", "/", Redaction::Standard);
+    assert!(on_n1.is_this_host(&alias("n1", "n1")) && !on_n1.is_this_host(&alias("n2", "n2")));
+}
+
+#[test]
+fn private_names_are_aliased_in_sentences_too() {
+    let kernel = Kernel {
+        name: "void acme::fuse_moe<float>(float*)".into(),
+        mangled: "_ZN4acme8fuse_moeIfEEvPf".into(),
+        library: Some("/env/site-packages/acme_ops/_C.so".into()),
+        package: Some(Package {
+            name: "acme-ops".into(),
+            ..Package::default()
+        }),
+        ..Kernel::default()
+    };
+    let trace = launching(kernel, &format!("{PROJECT}/pricing.py"), "hedge");
+    let redactor = redactor(Redaction::Names);
+    let json = serde_json::to_string(&redactor.trace(&trace)).unwrap();
+    for name in ["acme", "fuse_moe", "_C.so", "pricing", "hedge"] {
+        assert!(!json.contains(name), "{name} in {json}");
+    }
+    let text = format!(
+        "fuse_moe in _C.so of acme-ops failed at {PROJECT}/pricing.py:3 in hedge; kns=8fuse_moe"
+    );
+    assert_eq!(
+        sentence(&redactor, trace, &text),
+        "<kernel> in <file>.so of <package> failed at <file>.py:3 in <function>; kns=<kernel>"
+    );
+}
+
+#[test]
+fn a_frameworks_own_names_are_never_aliased() {
+    let kernel = Kernel {
+        name: "at::native::fill".into(),
+        library: Some("/env/site-packages/torch/lib/libtorch_cuda.so".into()),
+        ..Kernel::default()
+    };
+    let trace = launching(kernel, "/env/site-packages/torch/nn.py", "linear");
+    let [names, standard] =
+        [Redaction::Names, Redaction::Standard].map(|level| redactor(level).trace(&trace));
+    assert_eq!(names.failures, standard.failures);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_surroundings_hide_a_secret_or_cause_a_panic(before in "[ -~é/]{0,12}", after in "[ -~é/]{0,12}") {
+        let text = format!("{before} {PROJECT}/a.py {UUID} quokka77 {after}");
+        for level in [Redaction::Standard, Redaction::Names] {
+            let kept = sentence(&redactor(level), launching(Kernel::default(), &before, &after), &text);
+            prop_assert!(!["quokka", "secret", "513d9a01"].iter().any(|secret| kept.contains(secret)), "{kept}");
+        }
+    }
+}

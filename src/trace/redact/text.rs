@@ -18,6 +18,8 @@ pub struct Scrubber<'a> {
     versions: BTreeSet<String>,
     /// Whole words that sentences may quote, with their aliases.
     quoted: BTreeMap<String, String>,
+    /// Private kernels' symbols with their aliases. A command may quote any part of one.
+    symbols: BTreeMap<String, String>,
     /// The aliases of private files, by normalised path.
     private_files: BTreeMap<String, String>,
 }
@@ -30,6 +32,7 @@ impl<'a> Scrubber<'a> {
             folders: BTreeSet::new(),
             versions: BTreeSet::new(),
             quoted: BTreeMap::new(),
+            symbols: BTreeMap::new(),
             private_files: BTreeMap::new(),
         }
     }
@@ -67,6 +70,10 @@ impl<'a> Scrubber<'a> {
                 .entry(word.into())
                 .or_insert_with(|| alias.into());
         }
+    }
+
+    pub fn learn_symbol(&mut self, symbol: &str, alias: &str) {
+        self.symbols.insert(symbol.into(), alias.into());
     }
 
     pub fn learn_private_file(&mut self, path: &str, alias: &str) {
@@ -188,6 +195,13 @@ impl<'a> Scrubber<'a> {
         let in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
         if before.ends_with(in_word) {
             return None;
+        }
+        let first_word = rest.split(|letter| !in_word(letter)).next()?;
+        if before.ends_with('=') && first_word.len() > 2 {
+            let mut symbols = self.symbols.iter();
+            if let Some((_, alias)) = symbols.find(|(symbol, _)| symbol.contains(first_word)) {
+                return Some((first_word.len(), alias.clone()));
+            }
         }
         // In sorted order a word comes after its own beginnings, so the last match is the longest.
         let (word, alias) = self.quoted.iter().rev().find(|(word, _)| {

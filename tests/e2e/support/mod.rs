@@ -35,5 +35,5 @@ mod sim;
 pub use build::{cudatrace_binary, cudatrace_library, repository, simulator};
 pub use host::Host;
 pub use job::{Job, Running, Tracing};
-pub use outcome::{Call, Outcome, load_trace};
+pub use outcome::{Call, Outcome, fit_schema, load_trace};
 pub use sim::{Device, Fault, Kernel, Sim};

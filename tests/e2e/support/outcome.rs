@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 use tempfile::TempDir;
 
 /// The working folder lasts as long as this does.
@@ -39,11 +40,31 @@ impl Call {
     }
 }
 
-/// Every trace that a test reads goes through here.
+/// Every trace that a test reads goes through here, and must fit the schema.
 pub fn load_trace(path: &Path) -> Value {
     let bytes = fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    serde_json::from_slice(&bytes)
-        .unwrap_or_else(|error| panic!("{} is not JSON: {error}", path.display()))
+    let trace = serde_json::from_slice(&bytes)
+        .unwrap_or_else(|error| panic!("{} is not JSON: {error}", path.display()));
+    if let Err(why) = fit_schema(&trace) {
+        panic!("{} does not fit the schema: {why}", path.display());
+    }
+    trace
+}
+
+pub fn fit_schema(trace: &Value) -> Result<(), String> {
+    static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        let name = "urn:cudatrace:trace";
+        compiler
+            .add_resource(name, cudatrace::trace::schema::generate())
+            .unwrap();
+        let index = compiler.compile(name, &mut schemas).unwrap();
+        (schemas, index)
+    });
+    SCHEMA
+        .0
+        .validate(trace, SCHEMA.1)
+        .map_err(|error| format!("{error:#}"))
 }
 
 fn text_of(path: PathBuf) -> String {

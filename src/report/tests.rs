@@ -1,0 +1,220 @@
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::job::Job;
+use super::{markdown, terminal};
+use crate::trace::{Attribution, Cause, Certainty, Trace, Trigger};
+
+fn from<T: serde::de::DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn launch(name: &str, line: u32) -> Value {
+    json!({
+        "kernel": {
+            "name": name, "library": "/env/site-packages/mmcv/_ext.so",
+            "package": {"name": "mmcv-full", "version": "1.6.1"},
+        },
+        "grid": [64, 1, 1], "block": [512, 1, 1], "device": 0, "count": 1,
+        "python_stack": [
+            {"file": "train.py", "line": 200, "function": "<module>"},
+            {"file": "train.py", "line": line, "function": "train_step"},
+            {"file": "/env/site-packages/torch/nn.py", "line": 9, "function": "call", "installed": true},
+            {"file": "/env/site-packages/mmcv/loss.py", "line": 60, "function": "forward", "installed": true},
+        ],
+    })
+}
+
+fn trace() -> Trace {
+    from(json!({
+        "process": {"pid": 41, "rank": 0},
+        "devices": [{"name": "Tesla V100", "capability": "sm_70"}],
+        "failures": [{
+            "error": {"code": 209}, "api": "cudaLaunchKernel", "trigger": "failed-launch",
+            "attribution": "exact", "suspects": [launch("focal", 88)],
+            "diagnosis": {
+                "cause": "built-for-other-gpu", "certainty": "proven", "summary": "mmcv is for another GPU",
+                "evidence": [{"label": "has", "text": "sm_80, no PTX"}],
+                "fix": "rebuild mmcv", "wont_help": "a new driver won't help",
+            },
+        }],
+    }))
+}
+
+fn report(trace: &Trace) -> String {
+    terminal::failure(
+        trace,
+        &trace.failures[0],
+        Some(Path::new("/out/t.json")),
+        false,
+    )
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in\n{text}");
+    }
+}
+
+#[test]
+fn the_cause_comes_first_and_the_users_line_is_shown() {
+    assert_eq!(
+        report(&trace()),
+        "cudatrace: mmcv is for another GPU (proven)
+  error    no kernel image is available (209), from cudaLaunchKernel, rank 0
+  kernel   focal <<<(64,1,1), (512,1,1)>>> (exact)
+  library  mmcv/_ext.so (mmcv-full 1.6.1)
+  from     train.py:88 in train_step
+           mmcv/loss.py:60 in forward
+  device   cuda:0, Tesla V100, needs sm_70
+  has      sm_80, no PTX
+  fix      rebuild mmcv
+           a new driver won't help
+  trace    /out/t.json
+"
+    );
+}
+
+#[test]
+fn a_program_without_python_gets_its_own_source_line() {
+    let mut trace = trace();
+    trace.failures[0].suspects[0].python_stack.clear();
+    trace.failures[0].call.native_stack = from(json!([
+        {"library": "app", "function": "main", "file": "app.cu", "line": 12},
+        {"library": "app", "function": "__device_stub__Z1kv", "file": "/tmp/x.cudafe1.stub.c", "line": 1},
+        {"library": "/usr/lib/libcudart.so.12", "function": "cudaLaunchKernel"},
+    ]));
+    assert_has(&report(&trace), &["  from     app.cu:12 in main\n  device"]);
+}
+
+#[test]
+fn candidates_are_grouped_and_say_what_is_missing() {
+    let mut trace = trace();
+    trace.mode = crate::config::Mode::Markers;
+    trace.unwatched = from(json!([{"what": "a private loader", "launches_may_be_missed": true}]));
+    let failure = &mut trace.failures[0];
+    (failure.attribution, failure.trigger) = (Attribution::Candidates, Trigger::DeviceFault);
+    failure.suspects = from(
+        [1, 2, 1, 3, 4, 5, 6]
+            .iter()
+            .map(|&line| launch("k", line))
+            .collect(),
+    );
+    failure.suspects[0].count = 1000;
+    failure.suspects[1].in_graph = true;
+    failure.facts = from(
+        json!({"other_work": ["cuMemcpyAsync"], "suspects_dropped": 7, "pointers": [{"suspect": 6}]}),
+    );
+    assert_has(
+        &report(&trace),
+        &[
+            "1,006 launches unfinished (candidates)\n           1 x k, from train.py:6",
+            "1,001 x k, from train.py:1 ",
+            "k, captured at train.py:2",
+            "and 2 more",
+            "cuMemcpyAsync",
+            "lost for 7 unfinished launches",
+            "may have been missed: a private loader",
+            "experimental",
+            "--mode sync -- COMMAND",
+            "without CUDA graphs",
+        ],
+    );
+}
+
+#[test]
+fn the_call_that_started_cuda_is_shown_once() {
+    let mut trace = trace();
+    trace.init =
+        from(json!({"pid": 40, "call": {"python_stack": [{"file": "boot.py", "line": 3}]}}));
+    trace.failures[0].diagnosis.cause = Cause::UsedAfterFork;
+    assert_has(&report(&trace), &["started by process 40, at boot.py:3"]);
+    trace.failures[0].diagnosis.evidence = from(json!([{"label": "init", "text": "at boot.py:3"}]));
+    assert_eq!(report(&trace).matches("at boot.py:3").count(), 1);
+}
+
+#[test]
+fn text_from_a_trace_cannot_leave_its_row_or_its_fence() {
+    let mut trace = trace();
+    let hostile = "x\x1b]0;title\x07\u{202e}\n````\n# @everyone <img>";
+    let failure = &mut trace.failures[0];
+    (
+        failure.diagnosis.summary,
+        failure.diagnosis.evidence[0].label,
+    ) = (hostile.into(), hostile.into());
+    (failure.suspects[0].kernel.name, trace.devices[0].name) = (hostile.into(), hostile.into());
+    assert_eq!(report(&trace).lines().count(), 11);
+    assert_eq!(
+        terminal::one_line(&trace, &trace.failures[0])
+            .lines()
+            .count(),
+        1
+    );
+
+    let mut job = Job::default();
+    job.add(trace, Path::new(hostile));
+    let markdown = markdown::job(&job);
+    assert!(!markdown.contains(['\x1b', '\x07', '\u{202e}']));
+    let outside: String = markdown.split("`````").step_by(2).collect();
+    assert_eq!(outside, "### cudatrace report\n\n\n\n**Versions**\n\n\n");
+}
+
+#[test]
+fn the_first_real_fault_is_the_root_of_a_job() {
+    let mut job = Job::default();
+    for rank in 0..1024 {
+        let mut trace = trace();
+        trace.process.rank = Some(rank);
+        let failure = &mut trace.failures[0];
+        failure.time_us = 100 + u64::from(rank);
+        match rank {
+            0..4 => failure.trigger = Trigger::HangTimeout,
+            4 => {
+                (failure.trigger, failure.diagnosis.cause) =
+                    (Trigger::ProcessFailed, Cause::Unknown)
+            }
+            700 => {
+                (
+                    failure.time_us,
+                    failure.error.code,
+                    failure.diagnosis.certainty,
+                ) = (104, 700, Certainty::Likely)
+            }
+            _ => {}
+        }
+        job.add(trace, Path::new("t.json"));
+    }
+    let report = job.report(false);
+    assert!(
+        report.starts_with(
+            "cudatrace: rank 700 failed first (1,024 traces)\n  failed   rank 700: illegal"
+        ),
+        "{report}"
+    );
+    assert_has(
+        &report,
+        &[
+            "1,018 ranks (5-699, 701-1023): no kernel image",
+            "waiting  4 ranks (0-3)",
+            "(likely)",
+        ],
+    );
+    assert_eq!(report.lines().count(), 16);
+}
+
+#[test]
+fn paths_in_evidence_are_shortened() {
+    let mut trace = trace();
+    let here = std::env::current_dir().unwrap();
+    let text = format!(
+        "at {}/a.py:3, /env/site-packages/b/c.py:4, /srv/libcuda.so",
+        here.display()
+    );
+    trace.failures[0].diagnosis.evidence[0].text = text;
+    assert_has(
+        &report(&trace),
+        &["has      at a.py:3, b/c.py:4, /srv/libcuda.so\n"],
+    );
+}
