@@ -11,3 +11,4 @@ mod inspect_properties;
 mod inspect_samples;
 mod rig_driver;
 mod rig_frameworks;
+mod run_command;
