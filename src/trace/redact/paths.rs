@@ -52,29 +52,28 @@ pub(super) fn place<'a>(identity: &Identity, path: &'a str) -> Place<'a> {
     if let Some(rest) = within_package(path) {
         return Place::Package(rest);
     }
+    let in_working_folder = within_working_folder(identity, path);
     let mut prefixes = identity.prefixes.iter();
-    if let Some((label, rest)) =
-        prefixes.find_map(|(root, label)| Some((label, below(path, root)?)))
-    {
-        return Place::Environment(label, rest);
+    let in_environment = prefixes.find_map(|(root, label)| Some((*label, below(path, root)?)));
+    // Either may lie inside the other, and the nearer one wins.
+    match (in_working_folder, in_environment) {
+        (Some(rest), Some((_, other))) if rest.len() <= other.len() => Place::WorkingFolder(rest),
+        (_, Some((label, rest))) => Place::Environment(label, rest),
+        (Some(rest), None) => Place::WorkingFolder(rest),
+        (None, None) if is_system(path) => Place::System,
+        (None, None) => Place::Elsewhere,
     }
-    // Relative to `/` or `/home`, a path would give away as much as before.
-    let holds_home = |folder: &str| {
-        let home = identity
-            .home
-            .as_deref()
-            .and_then(|home| below(home, folder));
-        folder == "/" || home.is_some_and(|rest| !rest.is_empty())
-    };
-    let folder = identity
-        .working_folder
-        .as_deref()
-        .filter(|folder| !holds_home(folder));
-    match folder.and_then(|folder| below(path, folder)) {
-        Some(rest) => Place::WorkingFolder(rest),
-        None if is_system(path) => Place::System,
-        None => Place::Elsewhere,
-    }
+}
+
+/// Not where the relative path would give away as much as the whole, as from `/` or above home.
+fn within_working_folder<'a>(identity: &Identity, path: &'a str) -> Option<&'a str> {
+    let folder = identity.working_folder.as_deref()?.trim_end_matches('/');
+    let rest = below(path, folder)?;
+    let spans_users = matches!(folder, "" | "/home") && rest.contains('/');
+    let home = identity.home.as_deref();
+    let enters_home =
+        home.is_some_and(|home| home.len() > folder.len() && below(path, home).is_some());
+    (!spans_users && !enters_home).then_some(rest)
 }
 
 pub fn is_system(path: &str) -> bool {

@@ -129,6 +129,20 @@ fn a_working_folder_above_home_is_no_base() {
 }
 
 #[test]
+fn a_script_in_the_working_folder_always_keeps_its_plain_name() {
+    for folder in [
+        "/",
+        "/home",
+        HOME,
+        "/data/envs/wombat",
+        "/data/envs/wombat/plan",
+    ] {
+        let redactor = redactor_as("quokka77", "vm", folder, Redaction::Standard);
+        assert_eq!(file(&redactor, &format!("{folder}/train.py")), "train.py");
+    }
+}
+
+#[test]
 fn sentences_lose_paths_names_and_addresses() {
     let redactor = redactor(Redaction::Standard);
     let trace = launching(Kernel::default(), "/mnt/big deal/ops.py", "f");
@@ -234,7 +248,7 @@ fn a_stub_driver_can_still_be_traced_to_its_variable() {
     let mut trace = Trace::default();
     trace.environment.insert(
         "LD_LIBRARY_PATH".into(),
-        "/srv/plan/lib64/stubs:/srv/plan:/usr/lib64".into(),
+        "/srv/plan/lib64/stubs:/srv/plan:plan::/usr/lib64".into(),
     );
     trace.driver = Some(Driver {
         path: "/srv/plan/lib64/stubs/libcuda.so".into(),
@@ -242,7 +256,7 @@ fn a_stub_driver_can_still_be_traced_to_its_variable() {
     });
     let redacted = redactor(Redaction::Standard).trace(&trace);
     let folders = &redacted.environment["LD_LIBRARY_PATH"];
-    assert_eq!(shape(folders), "<dir>/lib64/stubs:<dir>:/usr/lib64");
+    assert_eq!(shape(folders), "<dir>/lib64/stubs:<dir>:<dir>::/usr/lib64");
     assert!(
         redacted
             .driver

@@ -92,7 +92,7 @@ impl<'a> Scrubber<'a> {
         if let Some(alias) = self.private_files.get(&normalise(given)) {
             return alias.clone();
         }
-        if !given.contains('/') {
+        if given.is_empty() || (is_file && !given.contains('/')) {
             return self.words(given, Reach::Prose);
         }
         let identity = self.identity;
@@ -113,6 +113,7 @@ impl<'a> Scrubber<'a> {
             Place::Environment(label, "") => label.into(),
             Place::Environment(label, rest) => format!("{label}/{}", self.words(rest, Reach::Code)),
             Place::WorkingFolder("") => ".".into(),
+            Place::WorkingFolder(_) if !is_file => paths::alias_folder(identity, &path),
             Place::WorkingFolder(rest) => match rest.rsplit_once('/') {
                 Some((folder, name)) => {
                     format!("{}/{}", self.words(folder, Reach::Folder), self.file(name))
