@@ -89,7 +89,7 @@ pub fn usable_path(path: &Path) -> String {
     }
 }
 
-fn in_working_folder<'a>(path: &'a str) -> Option<&'a str> {
+fn in_working_folder(path: &str) -> Option<&str> {
     below(path, std::env::current_dir().ok()?.to_str()?)
 }
 
