@@ -133,10 +133,9 @@ def foreign_fatbin() -> bytes:
     ).encode()
     text += bytes(8 - len(text) % 8)
     flags = 0x100011 if tied else 0x11
-    entry = struct.pack(
-        "<HHIQ8xHHI8xQ16x", 1, 257, 64, len(text), minor, 8, target, flags
-    )
-    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 64 + len(text)) + entry + text
+    entry = struct.pack("<HHIQ4xI", 1, 0x101, 80, len(text), 64)
+    entry += struct.pack("<HHI8xQ16xI12x", minor, 8, target, flags, 72) + text
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry
 
 
 def missing_image() -> dict[str, Any]:

@@ -48,7 +48,9 @@ impl Foreign {
     pub fn fatbin(&self) -> Vec<u64> {
         const FATBIN_HEADER: u64 = 0x0010_0001_BA55_ED50;
         const PTX_ENTRY: u64 = 0x0101_0001;
-        const ENTRY_HEADER_BYTES: u64 = 64;
+        const ENTRY_HEADER_BYTES: u64 = 80;
+        /// Where a PTX entry says where its compiler options are. It must, even if it has none.
+        const OPTIONS_RECORD: u64 = 64;
         const LINUX_64_BIT: u64 = 0x11;
         const SUFFIX_A: u64 = 0x10_0000;
 
@@ -61,11 +63,13 @@ impl Foreign {
             ENTRY_HEADER_BYTES + size,
             PTX_ENTRY | ENTRY_HEADER_BYTES << 32,
             size,
-            0,
+            OPTIONS_RECORD << 32,
             u64::from(minor) | u64::from(major) << 16 | u64::from(self.target) << 32,
             0,
             LINUX_64_BIT | if self.tied { SUFFIX_A } else { 0 },
             0,
+            0,
+            OPTIONS_RECORD + 8,
             0,
         ];
         words.extend(
@@ -84,6 +88,16 @@ impl Foreign {
 mod tests {
     use super::*;
     use crate::cuda::compat::{Fit, fit};
+
+    #[test]
+    fn the_entry_is_laid_out_as_nvidias_fatbinary_lays_it_out() {
+        let words = Foreign::to(Capability(86)).fatbin();
+        assert_eq!(words[2], 0x50_0101_0001);
+        assert_eq!(
+            words[4..12],
+            [0x40 << 32, 0x64_0008_0006, 0, 0x11, 0, 0, 0x48, 0]
+        );
+    }
 
     #[test]
     fn the_foreign_code_fits_no_gpu_that_it_is_made_for() {
