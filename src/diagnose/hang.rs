@@ -3,9 +3,9 @@
 use super::case::{Case, verdict};
 use super::owner::{Kind, Owner};
 use super::words;
-use crate::cuda::Target;
 use crate::cuda::compat::{self, Fit};
-use crate::trace::{Cause, Certainty, Diagnosis, Hang, ThreadReport, Trigger};
+use crate::cuda::{Capability, Target};
+use crate::trace::{Cause, Certainty, Diagnosis, Hang, Library, ThreadReport, Trigger};
 
 /// Loading machine code, or a launch on an idle GPU, takes far less.
 const LONG_SECONDS: f64 = 1.0;
@@ -59,6 +59,13 @@ fn is_idle(case: &Case) -> bool {
     case.failure.suspects.is_empty() && case.failure.facts.other_work.is_empty()
 }
 
+/// Judged by its commonest targets: a few fatbins that have only PTX compile in no time.
+fn has_machine_code(library: &Library, gpu: Option<Capability>) -> bool {
+    (library.fatbins.first().zip(gpu)).is_some_and(|(group, gpu)| {
+        compat::fit(&group.targets, None, gpu, None) == Fit::MachineCode
+    })
+}
+
 fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     let gpu = case.capability();
     let forced = case.variable("CUDA_FORCE_PTX_JIT") == Some("1");
@@ -79,10 +86,11 @@ fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
             .first()
             .filter(|it| is_idle(case) && it.loading.is_none())?;
         let groups = (case.trace.libraries.iter())
+            .filter(|library| forced || !has_machine_code(library, gpu))
             .flat_map(|library| library.fatbins.iter().map(move |group| (library, group)));
         let (library, group) = groups
-            .filter(|(library, group)| library.launches == 0 && needs_compiling(&group.targets))
-            .max_by_key(|(_, group)| group.count)?;
+            .filter(|(_, group)| needs_compiling(&group.targets))
+            .max_by_key(|(library, group)| (library.launches == 0, group.count))?;
         Some((*thread, Owner::of_library(library), &group.targets))
     })?;
 
@@ -222,6 +230,15 @@ mod tests {
         };
         let idle = with_ptx_library(Scene::call("", 0));
         assert!(says_compiling(&idle) && idle.verdict().summary.contains("libcudnn.so"));
+        let mut mostly_compiled = idle;
+        let commonest = FatbinGroup {
+            targets: targets("sm_80"),
+            ..FatbinGroup::default()
+        };
+        mostly_compiled.trace.libraries[0]
+            .fatbins
+            .insert(0, commonest);
+        assert!(!says_compiling(&mostly_compiled));
         assert!(!says_compiling(&with_ptx_library(Scene::launch(
             0,
             named("spin")

@@ -140,9 +140,9 @@ fn problem(
         let problem = format!("repeats a GPU in entry {}, {hides}", twice + 1);
         return Some((problem, Certainty::Likely));
     }
-    let position = visible + 1;
     let Some(entry) = parsed.entries.get(visible) else {
-        let problem = format!("cannot be read at entry {position}, {hides}");
+        let entry = parsed.unreadable.as_ref()?;
+        let problem = format!("has the unreadable entry \"{entry}\", {hides}");
         return Some((problem, Certainty::Proven));
     };
     let certainty = match (entry, exists(entry, gpus)) {
@@ -153,14 +153,8 @@ fn problem(
         // The entries before it worked, so the machine does have GPUs.
         (_, None) => proven_if(visible > 0),
     };
-    let which = match entry {
-        Entry::Index(index) => format!("GPU {index}"),
-        _ => format!("a GPU in entry {position}"),
-    };
-    Some((
-        format!("names {which} that is not here, {hides}"),
-        certainty,
-    ))
+    let problem = format!("has the entry \"{entry}\" that names no GPU, {hides}");
+    Some((problem, certainty))
 }
 
 #[cfg(test)]
@@ -232,6 +226,12 @@ mod tests {
             );
             assert_eq!(set_device(4, mask).cause(), OrdinalOutOfRange, "{mask}");
         }
+        assert!(
+            set_device(1, "0,x,1")
+                .verdict()
+                .summary
+                .contains("entry \"x\"")
+        );
         assert_eq!(set_device(7, "0,7").cause(), MaskInvalid);
     }
 }

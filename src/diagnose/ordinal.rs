@@ -21,6 +21,8 @@ pub fn unsupported_on_device(case: &Case) -> Option<Diagnosis> {
     let applies = match (case.code(), ordinal) {
         (NOT_SUPPORTED | PEER_ACCESS_UNSUPPORTED, _) => !visible.is_empty(),
         (INVALID_DEVICE, Some(CPU) | None) => lacks_managed,
+        // These take two devices, and refuse one that is its own peer.
+        (INVALID_DEVICE, _) if api.contains("Peer") => false,
         (INVALID_DEVICE, Some(ordinal)) => {
             visible.contains(&ordinal)
                 && (is_managed || case.failure.trigger != Trigger::BadOrdinal)
@@ -306,5 +308,14 @@ mod tests {
         assert_eq!(scene.judged(), (UnsupportedOnDevice, Proven));
         scene.failure.facts.ordinal = Some(2);
         assert_eq!(scene.cause(), OrdinalOutOfRange);
+    }
+
+    #[test]
+    fn a_device_that_is_its_own_peer_lacks_no_feature() {
+        let mut scene = Scene::call("cudaDeviceEnablePeerAccess", 101);
+        scene.failure.facts.ordinal = Some(0);
+        assert_eq!(scene.cause(), Unknown);
+        scene.failure.error.code = 217;
+        assert_eq!(scene.cause(), UnsupportedOnDevice);
     }
 }

@@ -46,21 +46,34 @@ pub fn unknown(case: &Case) -> Diagnosis {
         (_, api) => format!("{api} failed: {what}"),
     };
     let kernel = case.kernel();
-    let fix = match kernel.map(Owner::of_kernel) {
-        owner if code == NO_KERNEL_IMAGE => format!(
+    let fix = match code {
+        NO_KERNEL_IMAGE => format!(
             "see which GPUs {} has code for with cudatrace inspect, and run cudatrace doctor",
-            owner.map_or("each library".into(), |owner| owner.name)
+            kernel.map_or("each library".into(), |it| Owner::of_kernel(it).name)
         ),
-        _ if case.trace.devices.is_empty() => "check the installation with cudatrace doctor".into(),
-        _ => {
-            "check this call's arguments; compute-sanitizer COMMAND explains many API errors".into()
-        }
+        _ => next_step(case).into(),
     };
     let targets = kernel.filter(|it| code == NO_KERNEL_IMAGE && !it.targets.is_empty());
     found(summary)
         .row_if("has", targets.map(|kernel| words::targets(&kernel.targets)))
         .row_if("driver", case.failure.facts.driver_log.last())
         .fix(fix)
+}
+
+fn next_step(case: &Case) -> &'static str {
+    const DEVICE_UNAVAILABLE: i32 = 46;
+    const SYSTEM_NOT_READY: i32 = 802;
+    const FIRST_CAPTURE_ERROR: i32 = 900;
+    const LAST_CAPTURE_ERROR: i32 = 908;
+    match case.code() {
+        DEVICE_UNAVAILABLE => "see in nvidia-smi whether the GPU is in exclusive mode and taken",
+        SYSTEM_NOT_READY => "on a machine with NVSwitch, check that nvidia-fabricmanager runs",
+        FIRST_CAPTURE_ERROR..=LAST_CAPTURE_ERROR => {
+            "look for a wait, an allocation or work on the default stream during the graph's capture"
+        }
+        _ if case.trace.devices.is_empty() => "check the installation with cudatrace doctor",
+        _ => "check this call's arguments; compute-sanitizer COMMAND explains many API errors",
+    }
 }
 
 fn sanitizer_command(case: &Case) -> String {
@@ -120,6 +133,14 @@ mod tests {
     fn a_kernels_name_cannot_break_out_of_the_command() {
         let fix = Scene::launch(700, named("k; rm x")).verdict().fix;
         assert!(fix.contains("--kernel-name 'kne=k; rm x' COMMAND"));
+    }
+
+    #[test]
+    fn other_errors_get_the_drivers_reason_and_a_step_that_fits() {
+        let mut scene = Scene::call("cudaStreamSynchronize", 900);
+        scene.failure.facts.driver_log = vec!["older".into(), "stream is capturing".into()];
+        assert_eq!(row(&scene.verdict(), "driver"), "stream is capturing");
+        assert!(scene.verdict().fix.contains("capture"));
     }
 
     #[test]
