@@ -74,7 +74,7 @@ def assumptions(mask: str | None) -> list[Assumption]:
         Assumption(
             "A child forked after cuInit gets 3",
             "after_fork",
-            lambda seen: set(seen.values()) == {3},
+            lambda seen: returns(seen, "cuDevicePrimaryCtxRetain", 3),
         ),
         Assumption("The mask is not read before cuInit", "mask_before_init", shows(0)),
         Assumption(

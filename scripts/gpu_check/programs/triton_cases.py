@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-not-found, import-untyped"
 # mypy: allow-untyped-decorators
 import sys
-from typing import Any
 
 import torch
 import triton
@@ -11,7 +10,7 @@ import triton.language as tl
 
 
 @triton.jit
-def store_at(values: Any, offset: Any) -> None:
+def store_at(values: tl.tensor, offset: tl.tensor) -> None:
     tl.store(values + offset, 1.0)
 
 
