@@ -5,6 +5,7 @@
 mod support;
 
 mod doctor;
+mod gpu_check;
 mod inspect;
 mod inspect_nvidia;
 mod inspect_properties;
@@ -12,3 +13,4 @@ mod inspect_samples;
 mod rig_driver;
 mod rig_frameworks;
 mod run_command;
+mod selftest;
