@@ -36,6 +36,8 @@ pub const NOT_PERMITTED: i32 = 800;
 pub const NOT_SUPPORTED: i32 = 801;
 pub const DRIVER_MISMATCH: i32 = 803;
 pub const COMPAT_NOT_SUPPORTED: i32 = 804;
+pub const CAPTURE_INVALIDATED: i32 = 901;
+pub const CAPTURE_UNJOINED: i32 = 904;
 
 /// Rows of code, driver name and runtime name, with `-` where one side has none.
 const NAMES: &str = include_str!("error_names.txt");

@@ -10,6 +10,7 @@ mod inspect;
 mod inspect_nvidia;
 mod inspect_properties;
 mod inspect_samples;
+mod pytorch;
 mod rig_driver;
 mod rig_frameworks;
 mod run_command;

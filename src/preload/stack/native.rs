@@ -31,12 +31,20 @@ static DEBUG_INFO_CACHE: Mutex<Option<Vec<Object>>> = Mutex::new(None);
 #[derive(Clone, Debug, Default)]
 pub struct Addresses(Vec<usize>);
 
+impl Addresses {
+    pub fn innermost_first(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().copied()
+    }
+}
+
 pub fn capture() -> Addresses {
     let mut addresses = Vec::with_capacity(MOST_FRAMES);
     callers(|address| {
         addresses.push(address);
         addresses.len() < MOST_FRAMES
     });
+    // One is kept for every live allocation.
+    addresses.shrink_to_fit();
     Addresses(addresses)
 }
 
@@ -120,7 +128,7 @@ fn open(object: &Object) -> (PathBuf, Option<ElfFile>) {
 }
 
 fn mapped_path(object: &Object) -> Option<PathBuf> {
-    let start = object.segments.first()?.start / PAGE_SIZE * PAGE_SIZE;
+    let start = object.span.start / PAGE_SIZE * PAGE_SIZE;
     let prefix = format!("{start:08x}-");
     let maps = std::fs::read("/proc/self/maps").ok()?;
     let mut lines = maps.split(|&byte| byte == b'\n');

@@ -31,9 +31,11 @@ mod job;
 mod outcome;
 pub mod rig;
 mod sim;
+mod trace;
 
 pub use build::{cudatrace_binary, cudatrace_library, repository, simulator};
 pub use host::Host;
 pub use job::{Job, Running, Tracing};
 pub use outcome::{Call, Outcome, fit_schema, load_trace};
 pub use sim::{Device, Fault, Kernel, Sim};
+pub use trace::{exact_suspect, items, line_in, line_of, suspect_names, text};

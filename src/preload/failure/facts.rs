@@ -1,0 +1,171 @@
+//! Gathers the facts about a failed call while they can still be had.
+
+use std::collections::HashMap;
+
+use super::{Failed, Incident};
+use crate::cuda::error;
+use crate::preload::driver;
+use crate::preload::fork::lock;
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::{Handle, MemoryKind, MemoryRequest, Request, Work};
+use crate::preload::recorder::Recorder;
+use crate::preload::recorder::code::library_of_caller;
+use crate::preload::recorder::history::Site;
+use crate::preload::state::State;
+use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
+
+/// What a failed call was about.
+pub struct Subject {
+    hook: &'static Hook,
+    code: i32,
+    ordinal: Option<i64>,
+    image: Option<Kernel>,
+    /// The bytes asked for, and whether on the host.
+    asked: Option<(u64, bool)>,
+}
+
+pub fn subject(state: &State, failed: &Failed) -> Subject {
+    let ordinal = match *failed.request {
+        Request::SelectDevice { ordinal }
+        | Request::CreateContext { ordinal, .. }
+        | Request::NameDevice { ordinal } => Some(ordinal),
+        Request::Queue {
+            work: Work::Transfer { ordinal },
+            ..
+        } => ordinal,
+        _ => None,
+    };
+    let image = match (failed.request, &failed.loaded) {
+        (_, Some(code)) => Some(code.describe(String::new(), String::new())),
+        (Request::Code(request), None) => state.kernels.subject(request),
+        _ => None,
+    };
+    let asked = match *failed.request {
+        Request::Memory(MemoryRequest::Allocate { bytes, kind, .. }) => {
+            Some((bytes, kind == MemoryKind::Pinned))
+        }
+        Request::Memory(MemoryRequest::AllocateRows { width, rows, .. }) => {
+            Some((width.saturating_mul(rows), false))
+        }
+        Request::Memory(MemoryRequest::Reserve { bytes }) => Some((bytes, false)),
+        _ => None,
+    };
+    Subject {
+        hook: failed.hook,
+        code: failed.code,
+        ordinal: ordinal.map(i64::from),
+        image,
+        asked,
+    }
+}
+
+pub fn incident(
+    recorder: &mut Recorder,
+    trigger: Trigger,
+    failed: &Failed,
+    site: Site,
+) -> Incident {
+    let state = recorder.state;
+    state.startup.copy_driver_version();
+    let mut incident = Incident::new(state, trigger, Some(failed.api), failed.code, site);
+    let failure = &mut incident.failure;
+    let mut subject = subject(state, failed);
+    // The runtime renames a few of the driver's errors about launches.
+    let explains = |inner: &Subject| {
+        inner.code == failed.code || inner.hook.launches() || inner.image.is_some()
+    };
+    if let Some(inner) = recorder.errors.inner.take().filter(explains) {
+        failure.facts.driver_api = Some(inner.hook.api().into());
+        subject.ordinal = subject.ordinal.or(inner.ordinal);
+        subject.image = subject.image.or(inner.image);
+        subject.asked = subject.asked.or(inner.asked);
+    }
+    failure.facts.ordinal = subject.ordinal;
+    failure.facts.code = subject.image;
+    failure.facts.driver_log = driver_log();
+
+    if state.startup.succeeded() && trigger != Trigger::BadOrdinal {
+        let context = driver::get().and_then(|driver| state.contexts.current(driver));
+        failure.device = context.and_then(|context| context.device);
+    }
+    if let (error::OUT_OF_MEMORY, Some((asked_bytes, on_host))) = (failed.code, subject.asked) {
+        failure.facts.memory = Some(memory_use(state, asked_bytes, on_host, failure.device));
+    }
+    incident
+}
+
+fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32>) -> MemoryUse {
+    let info = driver::get()
+        .filter(|_| !on_host && device.is_some())
+        .and_then(|driver| {
+            let _relaxed = driver.relax();
+            driver.memory_info().ok()
+        });
+    let live: Vec<_> = lock(&state.allocations).live().cloned().collect();
+
+    let mut callers = HashMap::new();
+    let mut by_library = HashMap::<_, u64>::new();
+    for allocation in live
+        .iter()
+        .filter(|live| live.device == device && (live.kind == MemoryKind::Pinned) == on_host)
+    {
+        let mut frames = allocation.allocated_at.native.innermost_first();
+        let library = frames.find_map(|address| {
+            callers
+                .entry(address)
+                .or_insert_with(|| library_of_caller(address))
+                .clone()
+        });
+        *by_library.entry(library.flatten()).or_default() += allocation.bytes;
+    }
+    let mut live: Vec<_> = by_library
+        .into_iter()
+        .map(|(library, bytes)| LiveBytes { library, bytes })
+        .collect();
+    live.sort_by(|a, b| (b.bytes, &a.library).cmp(&(a.bytes, &b.library)));
+    MemoryUse {
+        asked_bytes,
+        on_host,
+        free_bytes: info.map(|[free, _]| free),
+        total_bytes: info.map(|[_, total]| total),
+        live,
+    }
+}
+
+/// The numbers are those of `CUfunction_attribute`.
+pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Option<KernelLimits> {
+    let (driver, kind) = (driver::get()?, state.kernels.kind(function)?);
+    let _relaxed = driver.relax();
+    let attribute = |number| {
+        driver
+            .kernel_attribute(function, kind, number, device.unwrap_or(0) as i32)
+            .ok()
+    };
+    Some(KernelLimits {
+        max_threads_per_block: attribute(0),
+        static_shared_bytes: attribute(1),
+        registers_per_thread: attribute(4),
+        max_dynamic_shared_bytes: attribute(8),
+    })
+}
+
+/// The newest lines, without those that our own questions provoke.
+pub fn driver_log() -> Vec<String> {
+    const KEPT_LINES: usize = 6;
+    const OURS: [&str; 4] = ["paraminfo", "paramindex", "funcgetname", "kernelgetname"];
+    let log = driver::get()
+        .and_then(|driver| driver.error_log().ok())
+        .unwrap_or_default();
+    let is_theirs = |line: &&str| {
+        !line.is_empty() && !OURS.iter().any(|ours| line.to_lowercase().contains(ours))
+    };
+    let mut lines: Vec<_> = log
+        .lines()
+        .rev()
+        .filter(is_theirs)
+        .take(KEPT_LINES)
+        .map(String::from)
+        .collect();
+    lines.reverse();
+    lines
+}

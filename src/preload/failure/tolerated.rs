@@ -1,0 +1,248 @@
+//! Errors that the program may well expect. They are kept until it recovers or fails.
+
+use std::ptr;
+use std::sync::Mutex;
+
+use super::facts::{self, Subject};
+use super::{Failed, Incident, reporter};
+use crate::cuda::error;
+use crate::preload::fork::lock;
+use crate::preload::guard;
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::{MemoryRequest, Request};
+use crate::preload::recorder::Recorder;
+use crate::preload::recorder::history::Site;
+use crate::trace::{EarlierError, ErrorCode, Trigger};
+
+const KEPT: usize = 32;
+
+struct Entry {
+    hook: &'static Hook,
+    incident: Incident,
+}
+
+impl Entry {
+    fn code(&self) -> i32 {
+        self.incident.failure.error.code
+    }
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Tolerated(Mutex<Vec<Entry>>);
+
+impl Tolerated {
+    pub fn take(&self, code: i32) -> Option<Incident> {
+        let mut entries = lock(&self.0);
+        let index = entries.iter().position(|entry| entry.code() == code)?;
+        Some(entries.remove(index).incident)
+    }
+
+    /// The one most likely to have brought the process down: CUDA failing to start explains all
+    /// that follows, and a failed allocation often comes back as some library's own error.
+    pub fn take_likeliest(&self) -> Option<Incident> {
+        let weight = |entry: &Entry| {
+            (
+                error::is_startup(entry.code()),
+                entry.code() == error::OUT_OF_MEMORY,
+            )
+        };
+        std::mem::take(&mut *lock(&self.0))
+            .into_iter()
+            .max_by_key(weight)
+            .map(|entry| entry.incident)
+    }
+}
+
+/// The runtime keeps one last error for each thread. This is where it came from.
+enum LastError {
+    /// It has been reported, or is already being kept.
+    Known(i32),
+    Tolerated {
+        hook: &'static Hook,
+        code: i32,
+        site: Site,
+        launched_since: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct ThreadErrors {
+    pub call_saw_fault: bool,
+    /// The last driver call that failed inside the present runtime call.
+    pub inner: Option<Subject>,
+    last: Option<LastError>,
+    /// The thread may have entries in [`Tolerated`], or a last error that no launch has followed.
+    outstanding: bool,
+}
+
+impl ThreadErrors {
+    #[inline]
+    pub fn begin_call(&mut self) {
+        self.call_saw_fault = false;
+        if self.inner.is_some() {
+            self.inner = None;
+        }
+    }
+
+    #[inline]
+    pub fn any_outstanding(&self) -> bool {
+        self.outstanding
+    }
+
+    pub fn reported(&mut self, code: i32) {
+        self.last = Some(LastError::Known(code));
+    }
+}
+
+/// Errors that frameworks provoke to learn something, and that say nothing about a later failure.
+fn is_an_answer(failed: &Failed) -> bool {
+    let is_peer_state = matches!(
+        failed.code,
+        error::PEER_ACCESS_ALREADY_ENABLED | error::PEER_ACCESS_NOT_ENABLED
+    );
+    is_peer_state || matches!(failed.request, Request::Probe) && !error::is_startup(failed.code)
+}
+
+pub fn tolerate(recorder: &mut Recorder, failed: &Failed) {
+    let site = recorder.site();
+    recorder.errors.last = Some(LastError::Tolerated {
+        hook: failed.hook,
+        code: failed.code,
+        site: site.clone(),
+        launched_since: false,
+    });
+    recorder.errors.outstanding = true;
+    if !is_an_answer(failed) {
+        keep(recorder, failed, site);
+    }
+}
+
+fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
+    let state = recorder.state;
+    let selects_device = |hook: &Hook| hook.name.ends_with("SetDevice");
+    // Once CUDA has failed to start every call says so. The first is kept, unless a later one
+    // shows that the program needed a GPU and was not just looking for one.
+    if error::is_startup(failed.code) {
+        let is_as_good = |entry: &Entry| {
+            entry.code() == failed.code
+                && (selects_device(entry.hook) || !selects_device(failed.hook))
+        };
+        if lock(&state.tolerated.0).iter().any(is_as_good) {
+            return;
+        }
+    }
+    let incident = guard::heavy(|| {
+        let incident = facts::incident(recorder, Trigger::ProcessFailed, failed, site);
+        // NVML cannot be loaded safely at exit, which is when this would be reported.
+        if error::is_startup(failed.code)
+            && let Some(mut reporter) = reporter(state)
+        {
+            reporter.ask_nvml(&incident.failure);
+        }
+        incident
+    });
+    recorder.errors.outstanding = true;
+    let mut entries = lock(&state.tolerated.0);
+    entries.retain(|entry| {
+        entry.code() != failed.code
+            || !error::is_startup(failed.code) && !ptr::eq(entry.hook, failed.hook)
+    });
+    if entries.len() == KEPT {
+        entries.remove(0);
+    }
+    entries.push(Entry {
+        hook: failed.hook,
+        incident,
+    });
+}
+
+/// A thread has recovered from an error when the same call, or any allocation, then works.
+#[cold]
+pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request) {
+    let allocates = matches!(
+        request,
+        Request::Memory(
+            MemoryRequest::Allocate { .. }
+                | MemoryRequest::AllocateRows { .. }
+                | MemoryRequest::Reserve { .. }
+        )
+    );
+    if matches!(request, Request::LastError { .. }) {
+        // The slot is empty, so a later error in it has another source.
+        recorder.errors.last = None;
+        return;
+    }
+    let is_recovered = |entry: &Entry| {
+        ptr::eq(entry.hook, hook) || allocates && entry.code() == error::OUT_OF_MEMORY
+    };
+    lock(&recorder.state.tolerated.0)
+        .retain(|entry| entry.incident.site.thread != recorder.thread || !is_recovered(entry));
+}
+
+/// A thread that goes on to launch has got past whatever went wrong.
+#[cold]
+pub fn launched(recorder: &mut Recorder) {
+    if let Some(LastError::Tolerated { launched_since, .. }) = &mut recorder.errors.last {
+        *launched_since = true;
+    }
+    recorder.errors.outstanding = false;
+    lock(&recorder.state.tolerated.0).retain(|entry| entry.incident.site.thread != recorder.thread);
+}
+
+/// `cudaGetLastError` or `cudaPeekAtLastError` has returned an error.
+pub fn last_error(recorder: &mut Recorder, failed: &Failed, clears: bool) {
+    match recorder.errors.last.take() {
+        Some(LastError::Tolerated {
+            hook,
+            code,
+            site,
+            launched_since: true,
+        }) if code == failed.code => {
+            resurfaced(recorder, failed, hook, &site);
+            recorder.errors.reported(code);
+        }
+        Some(known @ (LastError::Tolerated { code, .. } | LastError::Known(code)))
+            if code == failed.code =>
+        {
+            recorder.errors.last = Some(known)
+        }
+        // It comes from a function that is not hooked, and that never reached the driver. Checking
+        // and clearing is how frameworks probe, so only errors that no probe expects are kept.
+        _ if matches!(
+            failed.code,
+            error::INVALID_VALUE | error::NOT_FOUND | error::NOT_PERMITTED | error::NOT_SUPPORTED
+        ) || is_an_answer(failed) => {}
+        _ => {
+            let site = recorder.site();
+            keep(recorder, failed, site);
+        }
+    }
+    if clears {
+        recorder.errors.last = None;
+    }
+}
+
+fn resurfaced(recorder: &mut Recorder, failed: &Failed, origin: &'static Hook, origin_site: &Site) {
+    let state = recorder.state;
+    let Some(mut reporter) = reporter(state) else {
+        return;
+    };
+    if !reporter.resurfaced.insert((origin.name, failed.code)) {
+        return;
+    }
+    let site = recorder.site();
+    guard::heavy(|| {
+        let mut incident = facts::incident(recorder, Trigger::Resurfaced, failed, site);
+        let error = ErrorCode {
+            code: failed.code,
+            name: error::name(failed.code, origin.name).into(),
+        };
+        incident.failure.facts.earlier = Some(EarlierError {
+            api: origin.api().into(),
+            error,
+            call: origin_site.call(),
+        });
+        reporter.publish(state, incident);
+    });
+}

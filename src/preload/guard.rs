@@ -1,0 +1,147 @@
+//! Keeps our own code from hurting the program: panics, `errno`, cancellation and small stacks.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::stderr;
+
+static STOOD_DOWN: AtomicBool = AtomicBool::new(false);
+
+/// False for good once our code has panicked.
+pub fn is_tracing() -> bool {
+    !STOOD_DOWN.load(Relaxed)
+}
+
+/// The library has its own copy of `std`, so this does not touch a Rust program's hook.
+pub fn announce_panics() {
+    panic::set_hook(Box::new(|panic| {
+        if !STOOD_DOWN.swap(true, Relaxed) {
+            let place = panic
+                .location()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            stderr::write(&format!(
+                "cudatrace: internal error at {place}; tracing is off and the program carries on\n"
+            ));
+        }
+    }));
+}
+
+/// Nothing if `work` panicked.
+#[inline]
+pub fn catching<T>(work: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .map_err(|_| STOOD_DOWN.store(true, Relaxed))
+        .ok()
+}
+
+#[inline]
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: `errno` is this thread's own, and lives as long as it does.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = work();
+        *errno = saved;
+        result
+    }
+}
+
+/// For work outside the hot path, which may reach a cancellation point.
+pub fn catching_with_errno<T>(work: impl FnOnce() -> T) -> Option<T> {
+    keeping_errno(|| uncancellable(|| catching(work)))
+}
+
+/// A cancellation unwinds the thread, and glibc aborts if `catching` stops that.
+pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, old: *mut i32) -> i32;
+    }
+    const DISABLE: i32 = 1;
+
+    struct Restore(i32);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the state is one that the call below returned.
+            unsafe { pthread_setcancelstate(self.0, &mut 0) };
+        }
+    }
+    let mut restore = Restore(0);
+    // SAFETY: the pointer is to a live integer.
+    unsafe { pthread_setcancelstate(DISABLE, &mut restore.0) };
+    work()
+}
+
+/// For work that reads and writes files or recurses deeply. It stays on this thread, because this
+/// thread may hold the loader's lock, but moves to a stack that is large enough.
+pub fn heavy<T>(work: impl FnOnce() -> T) -> T {
+    const STACK_BYTES: usize = 8 << 20;
+    uncancellable(|| without_write_signals(|| stacker::grow(STACK_BYTES, work)))
+}
+
+/// A closed pipe or a file size limit must fail our write, not kill the program.
+pub fn without_write_signals<T>(work: impl FnOnce() -> T) -> T {
+    const SIGNALS: [i32; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+    let _blocked = BlockedSignals::only(&SIGNALS);
+    let already = pending_signals();
+    let result = work();
+    for signal in SIGNALS {
+        // SAFETY: the sets and the zero time-out are initialised and live.
+        unsafe {
+            if libc::sigismember(&already, signal) == 0 {
+                let now = libc::timespec {
+                    tv_sec: 0,
+                    tv_nsec: 0,
+                };
+                libc::sigtimedwait(&signal_set(&[signal]), std::ptr::null_mut(), &now);
+            }
+        }
+    }
+    result
+}
+
+fn signal_set(signals: &[i32]) -> libc::sigset_t {
+    // SAFETY: zeros are an empty set.
+    let mut set = unsafe { std::mem::zeroed() };
+    for signal in signals {
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigaddset(&mut set, *signal) };
+    }
+    set
+}
+
+fn pending_signals() -> libc::sigset_t {
+    let mut set = signal_set(&[]);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigpending(&mut set) };
+    set
+}
+
+/// Blocks signals on this thread until it is dropped.
+pub struct BlockedSignals(libc::sigset_t);
+
+impl BlockedSignals {
+    pub fn only(signals: &[i32]) -> Self {
+        let mut previous = signal_set(&[]);
+        // SAFETY: both sets are initialised.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &signal_set(signals), &mut previous) };
+        Self(previous)
+    }
+
+    pub fn all() -> Self {
+        Self::only(&(1..=libc::SIGRTMAX()).collect::<Vec<_>>())
+    }
+
+    pub fn was_blocked(&self, signal: i32) -> bool {
+        // SAFETY: the set is initialised.
+        unsafe { libc::sigismember(&self.0, signal) == 1 }
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        // SAFETY: the set is the mask that this thread had before.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
+}

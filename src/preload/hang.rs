@@ -1,0 +1,286 @@
+//! Reports unfinished work and every thread's stack, on request or after a time-out.
+//!
+//! A thread of our own watches a file for requests, so no signal is taken from the program.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, SystemTime};
+
+use super::clock::{self, Moment};
+use super::failure::{self, Incident, suspects};
+use super::fork::lock;
+use super::guard::{self, BlockedSignals};
+use super::recorder::history::{Site, ThreadLog};
+use super::recorder::lane::Lane;
+use super::recorder::{markers, settle};
+use super::stack::{native, python};
+use super::state::State;
+use super::{driver, thread};
+use crate::config::HANG_REQUEST_FILE;
+use crate::trace::{Attribution, Call, Hang, ThreadReport, Trigger};
+
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Watchdog {
+    is_running: AtomicBool,
+    is_stopped: AtomicBool,
+    is_in_driver: AtomicBool,
+}
+
+impl Watchdog {
+    pub fn start(&self, state: &'static State) {
+        if self.is_running.swap(true, SeqCst) {
+            return;
+        }
+        guard::uncancellable(|| {
+            // The new thread inherits the mask, so the program's signals never go to it.
+            let _blocked = BlockedSignals::all();
+            let watcher = Watcher {
+                state,
+                request: request_time(state),
+                calls: HashMap::new(),
+                lanes: HashMap::new(),
+                is_reported: false,
+            };
+            // Without the thread there are no hang reports, and nothing else is lost.
+            let _ = std::thread::Builder::new()
+                .name("cudatrace".into())
+                .spawn(|| watcher.run());
+        });
+    }
+
+    /// The driver is shutting down.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        clock::poll(TICK, || (!self.is_in_driver.load(SeqCst)).then_some(()));
+    }
+
+    fn catch_up(&self, state: &State) {
+        self.is_in_driver.store(true, SeqCst);
+        let stalled = state.contexts.all().into_iter().filter(|context| {
+            context.stalled_lanes.load(Relaxed) != 0 && !context.is_dead.load(Relaxed)
+        });
+        for context in stalled {
+            // A fault is left for the program's own threads to meet.
+            if let Some(driver) = driver::get().filter(|_| !self.is_stopped.load(SeqCst)) {
+                let _ = settle::poll_probes(state, driver, context);
+            }
+        }
+        self.is_in_driver.store(false, SeqCst);
+    }
+}
+
+fn request_time(state: &State) -> Option<SystemTime> {
+    fs::metadata(state.output_folder().join(HANG_REQUEST_FILE))
+        .and_then(|file| file.modified())
+        .ok()
+}
+
+/// How far something had got, and since when it has not got further.
+type Progress = HashMap<usize, (u64, Moment)>;
+
+struct Watcher {
+    state: &'static State,
+    request: Option<SystemTime>,
+    calls: Progress,
+    lanes: Progress,
+    /// One hang gets one report, however long it lasts.
+    is_reported: bool,
+}
+
+impl Watcher {
+    fn run(mut self) {
+        let (state, watchdog) = (self.state, &self.state.watchdog);
+        let tick = state.config.hang_timeout.map_or(TICK, |timeout| {
+            (timeout / 4).clamp(Duration::from_millis(10), TICK)
+        });
+        loop {
+            std::thread::sleep(tick);
+            // A process whose main thread has left ends with its last thread, so ours must not linger.
+            if !state.threads.any_alive() {
+                watchdog.is_running.store(false, SeqCst);
+                if !state.threads.any_alive() || watchdog.is_running.swap(true, SeqCst) {
+                    return;
+                }
+            }
+            if watchdog.is_stopped.load(SeqCst)
+                || thread::with(|thread| thread.trace(|| self.tick())).is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        let state = self.state;
+        let request = request_time(state);
+        let is_requested =
+            request.is_some() && std::mem::replace(&mut self.request, request) != request;
+        if is_requested || state.config.hang_timeout.is_some() {
+            state.watchdog.catch_up(state);
+        }
+        let in_calls = state
+            .threads
+            .all()
+            .into_iter()
+            .filter(|log| log.current_call().is_some());
+        self.calls = advance(&self.calls, in_calls.map(|log| (key(log), log.calls())));
+        self.lanes = advance(
+            &self.lanes,
+            state
+                .lanes
+                .all()
+                .iter()
+                .filter_map(|lane| Some((Arc::as_ptr(lane).addr(), busy_at(lane)?))),
+        );
+
+        let longest = self
+            .calls
+            .values()
+            .chain(self.lanes.values())
+            .map(|(_, since)| since.elapsed())
+            .max()
+            .unwrap_or_default();
+        let is_hung = state
+            .config
+            .hang_timeout
+            .is_some_and(|timeout| longest >= timeout);
+        let was_reported = std::mem::replace(&mut self.is_reported, is_hung);
+        if is_hung && !was_reported {
+            guard::heavy(|| self.report(Trigger::HangTimeout, longest));
+        } else if is_requested {
+            guard::heavy(|| self.report(Trigger::HangRequest, longest));
+        }
+        if let Some(log) = &state.call_log {
+            guard::heavy(|| log.flush(state));
+        }
+    }
+
+    fn report(&self, trigger: Trigger, longest: Duration) {
+        let state = self.state;
+        let Some(mut reporter) = failure::reporter(state) else {
+            return;
+        };
+        let stuck = state
+            .threads
+            .all()
+            .into_iter()
+            .filter_map(|log| Some((self.calls.get(&key(log))?.1, log)))
+            .min_by_key(|(since, _)| *since);
+        let mut incident = Incident::new(
+            state,
+            trigger,
+            stuck.and_then(|(_, log)| log.current_call()),
+            0,
+            Site::default(),
+        );
+        let failure = &mut incident.failure;
+        suspects::unfinished(state).fill_in(state, failure);
+        // Unconfirmed work may well have finished, unless something has been waiting for it.
+        if failure.attribution == Attribution::Exact
+            && self.calls.is_empty()
+            && self.lanes.is_empty()
+        {
+            failure.attribution = Attribution::Candidates;
+        }
+        failure.device = failure
+            .device
+            .or_else(|| state.contexts.all().first()?.device);
+
+        let threads = self.threads();
+        let stuck_thread = stuck.map(|(_, log)| log.thread.load(Relaxed));
+        failure.call = threads
+            .iter()
+            .find(|thread| Some(thread.call.thread) == stuck_thread)
+            .map(|thread| thread.call.clone())
+            .unwrap_or_default();
+        failure.facts.hang = Some(Hang {
+            seconds: longest.as_secs_f64(),
+            threads,
+        });
+        reporter.publish(state, incident);
+    }
+
+    /// Those that run Python or have called CUDA.
+    fn threads(&self) -> Vec<ThreadReport> {
+        let mut reports = std::collections::BTreeMap::new();
+        let blank = |thread: u32| ThreadReport {
+            name: fs::read_to_string(format!("/proc/self/task/{thread}/comm"))
+                .unwrap_or_default()
+                .trim()
+                .into(),
+            call: Call {
+                thread,
+                ..Call::default()
+            },
+            ..ThreadReport::default()
+        };
+        for (thread, frames) in python::all_threads() {
+            reports
+                .entry(thread)
+                .or_insert_with(|| blank(thread))
+                .call
+                .python_stack = frames;
+        }
+        for log in self.state.threads.all() {
+            let thread = log.thread.load(Relaxed);
+            if thread == 0 {
+                continue;
+            }
+            let report = reports.entry(thread).or_insert_with(|| blank(thread));
+            report.api = log.current_call().map(|hook| hook.api().into());
+            report.seconds_in_call = self
+                .calls
+                .get(&key(log))
+                .map(|(_, since)| since.elapsed().as_secs_f64());
+            let blocking = lock(&log.blocking).clone();
+            if report.api.is_some() && blocking.call == log.calls() {
+                report.call.native_stack = native::symbolise(&blocking.native);
+                report.loading = blocking
+                    .loading
+                    .map(|code| code.describe(String::new(), String::new()));
+            }
+        }
+        reports.into_values().collect()
+    }
+}
+
+fn key(log: &ThreadLog) -> usize {
+    std::ptr::from_ref(log).addr()
+}
+
+fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64)>) -> Progress {
+    let unchanged = |key, progress| {
+        before
+            .get(&key)
+            .copied()
+            .filter(|(old, _)| *old == progress)
+    };
+    now.map(|(key, progress)| {
+        (
+            key,
+            unchanged(key, progress).unwrap_or((progress, Moment::now())),
+        )
+    })
+    .collect()
+}
+
+/// How far a lane has got, if it is known to have work left: by a probe, a marker or the program's
+/// own polling.
+fn busy_at(lane: &Lane) -> Option<u64> {
+    let mut books = lane.books();
+    let landed = markers::landed(&mut books);
+    let awaits_marker = landed.is_some_and(|landed| {
+        books
+            .ledger
+            .latest()
+            .any(|operation| operation.marked.is_some() && operation.number > landed)
+    });
+    let is_busy = lane.was_polled.swap(false, Relaxed) || !books.probes.is_empty() || awaits_marker;
+    (is_busy && !books.ledger.is_idle() && !lane.context.is_dead.load(Relaxed))
+        .then(|| books.ledger.done())
+}

@@ -1,0 +1,324 @@
+//! Every hooked function: its exported names, its leading arguments, and what they ask for.
+//!
+//! `cuGetExportTable` must never appear here. Runtimes check that the driver is NVIDIA's by the
+//! addresses of those tables.
+
+use super::request::Awaited::{Context, Event, Stream};
+use super::request::Request::*;
+use super::request::{
+    CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
+    Out, Registration, Request, Shape, Text, Work,
+};
+use super::{Hook, Layer, Words, enter_export};
+
+macro_rules! hooks {
+    ($($layer:ident { $($($name:ident)|+ ($($argument:pat),*) => $request:expr;)* })*) => {
+        $($(hooks!(@each $layer [$($name)+] ($($argument),*) $request);)*)*
+        pub static HOOKS: &[&Hook] = &[$($($(&$name::HOOK,)+)*)*];
+    };
+    (@each $layer:ident [$($name:ident)+] $arguments:tt $request:expr) => {
+        $(hooks!(@one $layer $name $arguments $request);)+
+    };
+    (@one $layer:ident $name:ident ($($argument:pat),*) $request:expr) => {
+        #[allow(non_snake_case)]
+        mod $name {
+            use super::*;
+
+            pub static HOOK: Hook = Hook {
+                name: stringify!($name),
+                layer: Layer::$layer,
+                per_thread: is_per_thread(stringify!($name)),
+                real: std::sync::atomic::AtomicUsize::new(0),
+                export: $name,
+                decode,
+            };
+
+            #[allow(unused_unsafe)]
+            unsafe fn decode(&[$($argument,)* ..]: &Words) -> Request {
+                // SAFETY: the pointers are the caller's arguments, valid until its call returns.
+                unsafe { $request }
+            }
+
+            #[unsafe(naked)]
+            #[cfg_attr(interpose, unsafe(no_mangle))]
+            pub unsafe extern "C-unwind" fn $name() {
+                std::arch::naked_asm!(
+                    "lea rax, [rip + {hook}]",
+                    "movq xmm0, rax",
+                    "jmp {enter}",
+                    hook = sym HOOK,
+                    enter = sym enter_export,
+                )
+            }
+        }
+    };
+}
+
+const fn is_per_thread(name: &str) -> bool {
+    matches!(
+        name.as_bytes(),
+        [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's']
+    )
+}
+
+hooks! {
+    Driver {
+        cuInit() => Init;
+        cuGetProcAddress | cuGetProcAddress_v2(name, out, _, flags) => ProcAddress { name: Text::new(name), out: Out::new(out), per_thread: flags & 2 != 0 };
+
+        cuDeviceGet | cuDevicePrimaryCtxRetain(_, device) => SelectDevice { ordinal: device as i32 };
+        cuCtxCreate_v2(out, _, device) => CreateContext { out: Out::new(out), ordinal: device as i32 };
+        cuCtxCreate_v3(out, _, _, _, device) => CreateContext { out: Out::new(out), ordinal: device as i32 };
+        cuCtxCreate_v4(out, _, _, device) => CreateContext { out: Out::new(out), ordinal: device as i32 };
+        cuDeviceGetName(_, _, device) => NameDevice { ordinal: device as i32 };
+        cuDeviceGetCount | cuCtxSetCurrent | cuCtxPushCurrent_v2 | cuCtxPopCurrent_v2() => Other;
+        cuCtxDestroy | cuCtxDestroy_v2(context) => EndContext(ContextEnd::Destroy(context));
+        cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device) => EndContext(ContextEnd::ResetPrimary(device as i32));
+        cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device) => EndContext(ContextEnd::ReleasePrimary(device as i32));
+        cuCtxEnablePeerAccess(context) => Memory(MemoryRequest::EnablePeer { context });
+
+        cuModuleLoad | cuLibraryLoadFromFile(out, path) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
+        cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary | cuLibraryLoadData(out, image) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
+        cuLibraryGetModule(out, library) => Code(CodeRequest::ModuleOfLibrary { out: Out::new(out), library });
+        cuModuleGetFunction(out, module, name) => find_function(out, module, name, HandleKind::Function);
+        cuLibraryGetKernel(out, library, name) => find_function(out, library, name, HandleKind::Kernel);
+        cuKernelGetFunction(out, kernel) => Code(CodeRequest::FunctionOfKernel { out: Out::new(out), kernel });
+        cuFuncGetAttribute | cuKernelGetAttribute | cuKernelSetAttribute(_, _, function) => Code(CodeRequest::About { function });
+        cuFuncSetAttribute | cuFuncLoad(function) => Code(CodeRequest::About { function });
+        cuModuleUnload | cuLibraryUnload(module) => Code(CodeRequest::Unload { module });
+        cuLinkAddData_v2 | cuLinkAddFile_v2 | cuLinkComplete() => Other;
+
+        cuLaunchKernel | cuLaunchKernel_ptsz(function, x, y, z, bx, by, bz, shared, stream, arguments, extra) => launch(stream, function, shape([x, y, z], [bx, by, bz], shared), arguments, extra);
+        cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(function, x, y, z, bx, by, bz, shared, stream, arguments) => launch(stream, function, shape([x, y, z], [bx, by, bz], shared), arguments, 0);
+        cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config, function, arguments, extra) => configured_launch(Layer::Driver, config, function, arguments, extra);
+        cuGraphLaunch | cuGraphLaunch_ptsz(graph, stream) => Queue { stream, work: Work::Graph(graph) };
+
+        cuMemcpy | cuMemcpy_ptds | cuMemcpyHtoD_v2 | cuMemcpyHtoD_v2_ptds | cuMemcpyDtoD_v2 | cuMemcpyDtoD_v2_ptds
+            | cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds
+            | cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds | cuMemcpyPeer | cuMemcpyPeer_ptds | cuMemcpy3DPeer | cuMemcpy3DPeer_ptds
+            | cuMemsetD8_v2 | cuMemsetD8_v2_ptds | cuMemsetD16_v2 | cuMemsetD16_v2_ptds | cuMemsetD32_v2 | cuMemsetD32_v2_ptds
+            | cuMemsetD2D8_v2 | cuMemsetD2D8_v2_ptds | cuMemsetD2D16_v2 | cuMemsetD2D16_v2_ptds | cuMemsetD2D32_v2 | cuMemsetD2D32_v2_ptds() => transfer(0);
+        cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds(_, _, bytes) => if bytes == 0 { Other } else { Queue { stream: 0, work: Work::BlockingTransfer } };
+        cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyHtoDAsync_v2 | cuMemcpyHtoDAsync_v2_ptsz | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz
+            | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoDAsync_v2_ptsz | cuMemsetD8Async | cuMemsetD8Async_ptsz | cuMemsetD16Async | cuMemsetD16Async_ptsz
+            | cuMemsetD32Async | cuMemsetD32Async_ptsz | cuMemcpy3DBatchAsync_v2 | cuMemcpy3DBatchAsync_v2_ptsz(_, _, _, stream) => transfer(stream);
+        cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz | cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz | cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz(_, stream) => transfer(stream);
+        cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz | cuMemsetD2D8Async | cuMemsetD2D8Async_ptsz | cuMemsetD2D16Async | cuMemsetD2D16Async_ptsz
+            | cuMemsetD2D32Async | cuMemsetD2D32Async_ptsz(_, _, _, _, _, stream) => transfer(stream);
+        cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz(_, _, _, _, stream) => transfer(stream);
+        cuMemcpyBatchAsync | cuMemcpyBatchAsync_ptsz(_, _, _, _, _, _, _, _, stream) => transfer(stream);
+        cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz(_, _, _, _, _, _, _, stream) => transfer(stream);
+        cuMemPrefetchAsync | cuMemPrefetchAsync_ptsz(_, _, device, stream) => Queue { stream, work: Work::Transfer { ordinal: Some(device as i32) } };
+        cuMemPrefetchAsync_v2 | cuMemPrefetchAsync_v2_ptsz(_, _, location, _, stream) => Queue { stream, work: Work::Transfer { ordinal: device_of(location) } };
+        cuMemAdvise(_, _, _, device) => NameDevice { ordinal: device as i32 };
+        cuMemAdvise_v2(_, _, _, location) => device_of(location).map_or(Other, |ordinal| NameDevice { ordinal });
+
+        cuLaunchHostFunc | cuLaunchHostFunc_ptsz | cuLaunchHostFunc_v2 | cuLaunchHostFunc_v2_ptsz | cuStreamAddCallback | cuStreamAddCallback_ptsz
+            | cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
+            | cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
+            | cuStreamBatchMemOp | cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 | cuStreamBatchMemOp_v2_ptsz(stream) => Queue { stream, work: Work::Barrier };
+        cuWaitExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync_ptsz(_, _, _, stream) => Queue { stream, work: Work::Barrier };
+        cuStreamWaitEvent | cuStreamWaitEvent_ptsz(stream, event) => Queue { stream, work: Work::AwaitEvent(event) };
+
+        cuCtxSynchronize() => Wait(Context(0));
+        cuCtxSynchronize_v2(context) => Wait(Context(context));
+        cuStreamSynchronize | cuStreamSynchronize_ptsz | cuStreamQuery | cuStreamQuery_ptsz(stream) => Wait(Stream(stream));
+        cuEventSynchronize | cuEventQuery(event) => Wait(Event(event));
+        cuEventRecord | cuEventRecord_ptsz | cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz(event, stream) => RecordEvent { event, stream };
+        cuEventDestroy | cuEventDestroy_v2(event) => DestroyEvent(event);
+        cuStreamDestroy | cuStreamDestroy_v2(stream) => DestroyStream(stream);
+        cuStreamCreate | cuStreamCreateWithPriority | cuEventCreate | cuMemGetInfo_v2() => Other;
+        cuEventElapsedTime | cuEventElapsedTime_v2 | cuPointerGetAttribute | cuPointerGetAttributes | cuModuleGetGlobal_v2
+            | cuStreamIsCapturing | cuStreamIsCapturing_ptsz() => Probe;
+
+        cuMemAlloc_v2(out, bytes) => allocate(out, bytes, MemoryKind::Device);
+        cuMemAllocManaged(out, bytes) => allocate(out, bytes, MemoryKind::Shared);
+        cuMemAllocHost_v2 | cuMemHostAlloc(out, bytes) => allocate(out, bytes, MemoryKind::Pinned);
+        cuMemAllocAsync | cuMemAllocAsync_ptsz | cuMemAllocFromPoolAsync | cuMemAllocFromPoolAsync_ptsz(out, bytes) => allocate(out, bytes, MemoryKind::Pooled);
+        cuMemAllocPitch_v2(out, pitch, width, rows) => Memory(MemoryRequest::AllocateRows { out: Out::new(out), pitch: Out::new(pitch), width: width as u64, rows: rows as u64 });
+        cuMemCreate(_, bytes) => Memory(MemoryRequest::Reserve { bytes: bytes as u64 });
+        cuMemMap(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Shared });
+        cuMemHostRegister_v2(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Pinned });
+        cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out) => allocate(out, 0, MemoryKind::Shared);
+        cuMemFree_v2 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuMemUnmap | cuMemHostUnregister | cuIpcCloseMemHandle(address) => Memory(MemoryRequest::Free { address });
+
+        cuStreamBeginCapture | cuStreamBeginCapture_ptsz | cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz
+            | cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz() => Graph(GraphRequest::BeginCapture);
+        cuStreamEndCapture | cuStreamEndCapture_ptsz(stream, out) => Graph(GraphRequest::EndCapture { stream, out: Out::new(out) });
+        cuGraphAddKernelNode(_, graph, _, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, false) });
+        cuGraphAddKernelNode_v2(_, graph, _, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, true) });
+        cuGraphAddChildGraphNode(_, graph, _, _, child) => Graph(GraphRequest::AddChild { graph, child });
+        cuGraphAddNode(_, graph, _, _, node) => add_node(graph, node);
+        cuGraphAddNode_v2(_, graph, _, _, _, node) => add_node(graph, node);
+        cuGraphKernelNodeSetParams(_, node) => Graph(GraphRequest::SetKernel { launch: kernel_node(node, false) });
+        cuGraphKernelNodeSetParams_v2(_, node) => Graph(GraphRequest::SetKernel { launch: kernel_node(node, true) });
+        cuGraphExecKernelNodeSetParams(graph, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, false) });
+        cuGraphExecKernelNodeSetParams_v2(graph, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, true) });
+        cuGraphExecNodeSetParams(graph, _, node) => add_node(graph, node);
+        cuGraphExecChildGraphNodeSetParams(graph, _, child) => Graph(GraphRequest::AddChild { graph, child });
+        cuGraphClone | cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
+            | cuGraphInstantiateWithParams_ptsz(out, from) => Graph(GraphRequest::Derive { out: Out::new(out), from });
+        cuGraphExecUpdate | cuGraphExecUpdate_v2(executable, from) => Graph(GraphRequest::Update { executable, from });
+        cuGraphDestroy | cuGraphExecDestroy(graph) => Graph(GraphRequest::Destroy(graph));
+    }
+
+    // The driver calls below these do the recording. These add the errors that never reach the
+    // driver, the kernel's fatbin, and the name of the call that the program really made.
+    Runtime {
+        __cudaRegisterFatBinary(wrapper) => Register(Registration::Fatbin { wrapper });
+        __cudaRegisterFunction(fatbin, host_function, _, name) => Register(Registration::Function { fatbin, host_function, name });
+        __cudaUnregisterFatBinary(fatbin) => Register(Registration::Unregister { fatbin });
+        __cudaGetKernel | cudaGetKernel(out, host_function) => Register(Registration::Kernel { out: Out::new(out), host_function });
+
+        // A dim3 takes two words.
+        cudaLaunchKernel | cudaLaunchKernel_ptsz | __cudaLaunchKernel | __cudaLaunchKernel_ptsz | cudaLaunchCooperativeKernel
+            | cudaLaunchCooperativeKernel_ptsz(function, xy, z, block_xy, block_z, arguments, shared, stream) =>
+            launch(stream, function, Shape { grid: dim3(xy, z), block: dim3(block_xy, block_z), shared_bytes: shared as u64 }, arguments, 0);
+        cudaLaunchKernelExC | cudaLaunchKernelExC_ptsz(config, function, arguments) => configured_launch(Layer::Runtime, config, function, arguments, 0);
+        cudaGraphLaunch | cudaGraphLaunch_ptsz(graph, stream) => Queue { stream, work: Work::Graph(graph) };
+        cudaFuncGetAttributes(_, function) => Code(CodeRequest::About { function });
+        cudaFuncSetAttribute(function) => Code(CodeRequest::About { function });
+
+        cudaSetDevice | cudaInitDevice(device) => SelectDevice { ordinal: device as i32 };
+        cudaGetDeviceProperties | cudaGetDeviceProperties_v2(_, device) => NameDevice { ordinal: device as i32 };
+        cudaDeviceEnablePeerAccess(device) => NameDevice { ordinal: device as i32 };
+        cudaGetLastError() => LastError { clears: true };
+        cudaPeekAtLastError() => LastError { clears: false };
+
+        cudaDeviceSynchronize() => Wait(Context(0));
+        cudaStreamSynchronize | cudaStreamSynchronize_ptsz | cudaStreamQuery | cudaStreamQuery_ptsz(stream) => Wait(Stream(stream));
+        cudaEventSynchronize | cudaEventQuery(event) => Wait(Event(event));
+
+        cudaMalloc(out, bytes) => allocate(out, bytes, MemoryKind::Device);
+        cudaMallocManaged(out, bytes) => allocate(out, bytes, MemoryKind::Shared);
+        cudaMallocHost | cudaHostAlloc(out, bytes) => allocate(out, bytes, MemoryKind::Pinned);
+        cudaMallocAsync | cudaMallocAsync_ptsz(out, bytes) => allocate(out, bytes, MemoryKind::Pooled);
+
+        cudaGetDeviceCount | cudaDeviceReset | cudaFree | cudaFreeHost | cudaMemGetInfo | cudaHostRegister
+            | cudaMemcpy | cudaMemcpy_ptds | cudaMemcpyAsync | cudaMemcpyAsync_ptsz | cudaMemset | cudaMemset_ptds | cudaMemsetAsync | cudaMemsetAsync_ptsz
+            | cudaMemPrefetchAsync | cudaMemPrefetchAsync_ptsz | cudaMemAdvise
+            | cudaStreamCreate | cudaStreamCreateWithFlags | cudaStreamCreateWithPriority | cudaEventCreate | cudaEventCreateWithFlags() => Other;
+        cudaPointerGetAttributes() => Probe;
+    }
+}
+
+fn shape(grid: [usize; 3], block: [usize; 3], shared: usize) -> Shape {
+    Shape {
+        grid: grid.map(|n| n as u32),
+        block: block.map(|n| n as u32),
+        shared_bytes: (shared as u32).into(),
+    }
+}
+
+fn dim3(xy: usize, z: usize) -> [u32; 3] {
+    [xy as u32, (xy >> 32) as u32, z as u32]
+}
+
+fn launch(stream: usize, function: usize, shape: Shape, arguments: usize, extra: usize) -> Request {
+    Queue {
+        stream,
+        work: Work::Kernel(KernelLaunch {
+            function,
+            shape,
+            arguments,
+            extra,
+        }),
+    }
+}
+
+fn transfer(stream: usize) -> Request {
+    Queue {
+        stream,
+        work: Work::Transfer { ordinal: None },
+    }
+}
+
+/// A `CUmemLocation` is a type, where 1 is a device, and then an id.
+fn device_of(location: usize) -> Option<i32> {
+    (location as u32 == 1).then_some((location >> 32) as i32)
+}
+
+/// The first words of a structure that a caller passed, or zeros if it passed null.
+unsafe fn fields<const N: usize>(address: usize) -> [usize; N] {
+    if address == 0 {
+        return [0; N];
+    }
+    // SAFETY: the caller names a structure of at least this size.
+    unsafe { (address as *const [usize; N]).read_unaligned() }
+}
+
+/// Six 32-bit dimensions, and then the size of shared memory.
+fn packed_shape([a, b, c, shared]: [usize; 4]) -> Shape {
+    shape([a, a >> 32, b], [b >> 32, c, c >> 32], shared)
+}
+
+/// `CUlaunchConfig` and `cudaLaunchConfig_t` begin alike, but for the width of the shared size.
+unsafe fn configured_launch(
+    layer: Layer,
+    config: usize,
+    function: usize,
+    arguments: usize,
+    extra: usize,
+) -> Request {
+    // SAFETY: both structures are longer than this.
+    let [a, b, c, shared, stream] = unsafe { fields(config) };
+    let mut shape = packed_shape([a, b, c, shared]);
+    if layer == Layer::Runtime {
+        shape.shared_bytes = shared as u64;
+    }
+    launch(stream, function, shape, arguments, extra)
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS`, which since CUDA 12 may name a `CUkernel` in place of a function.
+unsafe fn kernel_node(node: usize, has_kernel: bool) -> KernelLaunch {
+    // SAFETY: the first version of the structure is this long.
+    let [mut function, a, b, c, shared, arguments, extra] = unsafe { fields(node) };
+    if function == 0 && has_kernel {
+        // SAFETY: later versions go on with the kernel.
+        [.., function] = unsafe { fields::<8>(node) };
+    }
+    KernelLaunch {
+        function,
+        shape: packed_shape([a, b, c, shared]),
+        arguments,
+        extra,
+    }
+}
+
+/// `CUgraphNodeParams` is a type, and at 16 bytes the parameters for that type.
+unsafe fn add_node(graph: usize, node: usize) -> Request {
+    const KERNEL: u32 = 0;
+    const CHILD_GRAPH: u32 = 4;
+    // SAFETY: the structure is 256 bytes long.
+    let [kind, _, child] = unsafe { fields(node) };
+    match kind as u32 {
+        KERNEL if node != 0 => Graph(GraphRequest::AddKernel {
+            graph,
+            // SAFETY: as above.
+            launch: unsafe { kernel_node(node + 16, true) },
+        }),
+        CHILD_GRAPH => Graph(GraphRequest::AddChild { graph, child }),
+        _ => Other,
+    }
+}
+
+unsafe fn find_function(out: usize, module: usize, name: usize, kind: HandleKind) -> Request {
+    // SAFETY: these are the call's result and name arguments.
+    unsafe {
+        Code(CodeRequest::FindFunction {
+            out: Out::new(out),
+            module,
+            name: Text::new(name),
+            kind,
+        })
+    }
+}
+
+unsafe fn allocate(out: usize, bytes: usize, kind: MemoryKind) -> Request {
+    Memory(MemoryRequest::Allocate {
+        // SAFETY: this is the call's result argument.
+        out: unsafe { Out::new(out) },
+        bytes: bytes as u64,
+        kind,
+    })
+}

@@ -1,0 +1,81 @@
+//! The life of one hooked call. The real function runs exactly once, outside `catch_unwind`, with
+//! no lock of ours held.
+
+use super::hooks::request::{Out, Registration, Request, Text};
+use super::hooks::{Hook, Layer};
+use super::loader::wrap;
+use super::recorder::registry;
+use super::thread::{self, Depth};
+use crate::cuda::error;
+
+/// Returns the whole result register, since a few of the functions return a pointer.
+#[inline(always)]
+pub fn call(
+    hook: &'static Hook,
+    decode: impl FnOnce() -> Request,
+    real: impl FnOnce() -> usize,
+) -> usize {
+    thread::with(|thread| {
+        let frame = &raw const hook as usize;
+        let outside = thread.depth(frame);
+        let inside = match hook.layer {
+            Layer::Runtime => Depth::Runtime,
+            Layer::Driver => Depth::Driver,
+        };
+        // A shim between us and CUDA, or a static runtime, calls hooked functions in its turn.
+        if outside >= inside {
+            return real();
+        }
+        let Some(request) = thread.trace(decode) else {
+            return real();
+        };
+        let real = || {
+            let _nested = thread.enter(inside, frame);
+            real()
+        };
+
+        match request {
+            Request::ProcAddress {
+                name,
+                out,
+                per_thread,
+            } => {
+                let result = real();
+                if result as i32 == error::SUCCESS {
+                    thread.trace(|| wrap_address(name, out, per_thread));
+                }
+                result
+            }
+            // A library registers thousands of kernels as it loads, whether or not CUDA is used.
+            Request::Register(registration)
+                if !matches!(registration, Registration::Kernel { .. }) =>
+            {
+                let result = real();
+                thread.trace(|| registry::apply(registration, result));
+                result
+            }
+            _ => {
+                let outermost = outside == Depth::Program;
+                let ticket = thread.record(|recorder| recorder.before(hook, &request, outermost));
+                let result = real();
+                let status = result as i32;
+                match ticket.and_then(|ticket| {
+                    thread.record(|recorder| recorder.after(ticket, &request, status))
+                }) {
+                    Some(fault) if fault != status => fault as usize,
+                    _ => result,
+                }
+            }
+        }
+    })
+}
+
+fn wrap_address(name: Text, out: Out, per_thread: bool) {
+    if out.get() != 0 && !name.bytes().is_empty() {
+        out.set(wrap::wrapper_by_address(
+            name.bytes(),
+            out.get(),
+            per_thread,
+        ));
+    }
+}

@@ -1,0 +1,40 @@
+//! Tells `cudatrace run` what this process did. Without `run`, nothing is written.
+
+use std::fs;
+
+use super::coverage;
+use super::failure::Reporter;
+use super::state::State;
+use crate::trace::Receipt;
+
+/// Failing to write only costs `run` some detail, so it is not worth a message.
+pub fn leave(state: &State, reporter: &Reporter, ended: bool) {
+    let Some(folder) = &state.config.receipts else {
+        return;
+    };
+    let receipt = Receipt {
+        pid: state.pid,
+        counts: reporter.counts(state),
+        ended,
+        trace: reporter
+            .path
+            .as_ref()
+            .map(|path| path.to_string_lossy().into_owned()),
+        failed: !reporter.trace.failures.is_empty(),
+        unwatched: if ended {
+            coverage::gaps(&coverage::cuda_users())
+        } else {
+            reporter.trace.unwatched.clone()
+        },
+    };
+    // An `exec` keeps the pid, so the starting time tells the two programs apart.
+    let path = folder.join(format!(
+        "{}-{}.json",
+        state.pid,
+        state.calendar.unix_us(state.started)
+    ));
+    let staged = path.with_extension("part");
+    if let Ok(json) = serde_json::to_vec(&receipt) {
+        let _ = fs::write(&staged, json).and_then(|()| fs::rename(&staged, &path));
+    }
+}

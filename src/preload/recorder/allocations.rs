@@ -1,0 +1,100 @@
+//! Live and recently freed memory, to hold a failed launch's arguments against.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, OnceLock};
+
+use super::history::Site;
+use crate::preload::hooks::request::MemoryKind;
+
+const KEPT_FREED: usize = 2048;
+
+pub struct Allocation {
+    pub start: usize,
+    pub bytes: u64,
+    pub kind: MemoryKind,
+    pub device: Option<u32>,
+    pub allocated_at: Site,
+    pub freed_at: OnceLock<Site>,
+}
+
+impl Allocation {
+    fn contains(&self, address: usize) -> bool {
+        (address.wrapping_sub(self.start) as u64) < self.bytes.max(1)
+    }
+}
+
+/// An argument of a kernel in a graph, which each replay passes again.
+#[derive(Clone)]
+pub struct CapturedPointer {
+    pub argument: usize,
+    pub offset: u64,
+    pub allocation: Arc<Allocation>,
+}
+
+#[derive(Default)]
+pub struct Allocations {
+    live: BTreeMap<usize, Arc<Allocation>>,
+    freed: VecDeque<Arc<Allocation>>,
+    /// Pairs of a device and one whose memory it may use.
+    peers: Vec<(u32, u32)>,
+}
+
+impl Allocations {
+    pub fn add(&mut self, allocation: Allocation) {
+        self.live.insert(allocation.start, Arc::new(allocation));
+    }
+
+    pub fn starting_at(&self, address: usize) -> Option<Arc<Allocation>> {
+        self.live.get(&address).cloned()
+    }
+
+    /// Another thread may already have been given the same address.
+    pub fn free(&mut self, allocation: Arc<Allocation>, site: Site) {
+        if self
+            .live
+            .get(&allocation.start)
+            .is_some_and(|live| Arc::ptr_eq(live, &allocation))
+        {
+            self.live.remove(&allocation.start);
+        }
+        let _ = allocation.freed_at.set(site);
+        if self.freed.len() == KEPT_FREED {
+            self.freed.pop_front();
+        }
+        self.freed.push_back(allocation);
+    }
+
+    pub fn forget_device(&mut self, device: Option<u32>) {
+        self.live
+            .retain(|_, allocation| allocation.device != device);
+    }
+
+    pub fn live_at(&self, address: usize) -> Option<&Arc<Allocation>> {
+        let (_, allocation) = self.live.range(..=address).next_back()?;
+        allocation.contains(address).then_some(allocation)
+    }
+
+    /// A pointer just past a live allocation is an end pointer, whatever was there before.
+    pub fn freed_at(&self, address: usize) -> Option<&Arc<Allocation>> {
+        let found = self
+            .freed
+            .iter()
+            .rev()
+            .find(|allocation| allocation.contains(address))?;
+        (found.start == address || self.live_at(address.wrapping_sub(1)).is_none()).then_some(found)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.live.values()
+    }
+
+    pub fn allow_peer(&mut self, device: u32, peer: u32) {
+        if !self.can_reach(device, peer) {
+            self.peers.push((device, peer));
+        }
+    }
+
+    pub fn can_reach(&self, device: u32, owner: u32) -> bool {
+        device == owner || self.peers.contains(&(device, owner))
+    }
+}

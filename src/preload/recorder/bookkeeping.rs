@@ -1,0 +1,386 @@
+//! Calls that queue no work, but change what we know: waits, loads, allocations and graphs.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use super::allocations::Allocation;
+use super::capture::{Counted, Status};
+use super::code::Code;
+use super::contexts::Context;
+use super::history::{Blocking, Site};
+use super::kernels::{Handles, Kernels};
+use super::lane::Position;
+use super::{Recorder, registry};
+use crate::cuda::error;
+use crate::preload::driver::{self, Driver};
+use crate::preload::failure::{self, Fault};
+use crate::preload::fork::lock;
+use crate::preload::guard;
+use crate::preload::hooks::request::{
+    Awaited, CodeRequest, ContextEnd, GraphRequest, KernelLaunch, MemoryKind, MemoryRequest,
+    Request,
+};
+use crate::preload::hooks::{Hook, Layer};
+use crate::preload::stack::{native, python};
+
+/// What has to be learnt before a call, because the call destroys it or races with other threads.
+pub enum Pending {
+    Nothing,
+    Position(Position),
+    /// The work in a context, and how much of it we had forgotten.
+    ContextPosition(Position, &'static Context, u64),
+    Loading(Arc<Code>),
+    Freeing(Arc<Allocation>),
+    StartingCapture(#[expect(dead_code, reason = "held until the call returns")] Counted<'static>),
+    EndingCapture(u64),
+}
+
+impl Recorder {
+    /// A runtime's calls are seen again at the driver, and recorded there.
+    fn driver_for(&self, hook: &Hook, request: &Request) -> Option<&'static Driver> {
+        let is_hidden_wait =
+            || matches!(request, Request::Wait(_)) && self.state.runtime_hides_driver.load(Relaxed);
+        (hook.layer == Layer::Driver || is_hidden_wait()).then(driver::get)?
+    }
+
+    pub(super) fn prepare(&mut self, hook: &'static Hook, request: &Request) -> Pending {
+        let state = self.state;
+        let Some(driver) = self.driver_for(hook, request) else {
+            return Pending::Nothing;
+        };
+        match *request {
+            Request::Init if state.config.hang_timeout.is_some() => state.watchdog.start(state),
+            Request::Wait(awaited) => return self.prepare_wait(driver, hook, awaited),
+            Request::RecordEvent { event, stream } => {
+                let stream = hook.stream(stream);
+                state.lanes.set_event(event, None);
+                // A captured event says nothing about work that is really running.
+                let is_clear = matches!(
+                    state.captures.presumed_status(driver, stream),
+                    Status::Clear(_)
+                );
+                if is_clear {
+                    return Pending::Position(
+                        state
+                            .lanes
+                            .stream_position(self.stream_name(driver, stream)),
+                    );
+                }
+            }
+            Request::DestroyEvent(event) => state.lanes.set_event(event, None),
+            Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
+            Request::Code(CodeRequest::Unload { module }) => state.kernels.unloading(module),
+            Request::Code(
+                code @ (CodeRequest::LoadImage { .. } | CodeRequest::LoadFile { .. }),
+            ) => {
+                let loading = guard::heavy(|| Kernels::image(&code)).map(Arc::new);
+                self.leave_note(loading.clone());
+                return loading.map_or(Pending::Nothing, Pending::Loading);
+            }
+            Request::Code(code) => {
+                // With lazy loading, this is where PTX gets compiled.
+                if let Some(loading) = state.kernels.lazily_loaded(&code) {
+                    *lock(&self.log.blocking) = Blocking {
+                        call: self.log.calls(),
+                        loading: Some(loading),
+                        ..Blocking::default()
+                    };
+                }
+            }
+            Request::Memory(MemoryRequest::Free { address }) => {
+                return lock(&state.allocations)
+                    .starting_at(address)
+                    .map_or(Pending::Nothing, Pending::Freeing);
+            }
+            Request::Graph(GraphRequest::BeginCapture) => {
+                return Pending::StartingCapture(state.captures.starting());
+            }
+            Request::Graph(GraphRequest::EndCapture { stream, .. }) => {
+                return Pending::EndingCapture(driver.capture_id(hook.stream(stream)).unwrap_or(0));
+            }
+            Request::Graph(GraphRequest::Destroy(graph)) => state.graphs.destroy(graph),
+            _ => {}
+        }
+        Pending::Nothing
+    }
+
+    fn prepare_wait(&mut self, driver: &Driver, hook: &Hook, awaited: Awaited) -> Pending {
+        let lanes = &self.state.lanes;
+        if lanes.is_empty() {
+            return Pending::Nothing;
+        }
+        let (position, context) = match awaited {
+            Awaited::Stream(stream) => (
+                lanes.stream_position(self.stream_name(driver, hook.stream(stream))),
+                None,
+            ),
+            Awaited::Event(event) => (lanes.event_position(event).unwrap_or_default(), None),
+            Awaited::Context(context) => {
+                let context = if context == 0 {
+                    driver.current_context().unwrap_or(0)
+                } else {
+                    context
+                };
+                let forgotten = self
+                    .state
+                    .contexts
+                    .known(context)
+                    .map(|context| (context, context.forgotten_work.load(Relaxed)));
+                (lanes.context_position(context), forgotten)
+            }
+        };
+        if !hook.name.contains("Query") {
+            self.may_block(&position);
+        }
+        match context {
+            Some((context, forgotten)) => Pending::ContextPosition(position, context, forgotten),
+            None => Pending::Position(position),
+        }
+    }
+
+    /// Only a thread itself can take its native stack, so it does that before a real wait. Python
+    /// stacks can be read from outside, and are enough unless hangs are being looked for.
+    pub(super) fn may_block(&mut self, position: &Position) {
+        let looks_for_hangs = self.state.config.hang_timeout.is_some();
+        if !position.is_reached()
+            && (looks_for_hangs || self.walker.capture() == python::StackId::default())
+        {
+            self.leave_note(None);
+        }
+    }
+
+    fn leave_note(&self, loading: Option<Arc<Code>>) {
+        let note = Blocking {
+            call: self.log.calls(),
+            native: native::capture(),
+            loading,
+        };
+        *lock(&self.log.blocking) = note;
+    }
+
+    /// Returns the code that the call was loading.
+    #[inline]
+    pub(super) fn conclude(
+        &mut self,
+        hook: &'static Hook,
+        request: &Request,
+        pending: Pending,
+        result: i32,
+    ) -> Option<Arc<Code>> {
+        match request {
+            Request::Queue { .. } | Request::Other | Request::Probe | Request::LastError { .. } => {
+                None
+            }
+            _ => self.conclude_other(hook, request, pending, result),
+        }
+    }
+
+    fn conclude_other(
+        &mut self,
+        hook: &'static Hook,
+        request: &Request,
+        pending: Pending,
+        result: i32,
+    ) -> Option<Arc<Code>> {
+        let (state, succeeded) = (self.state, result == error::SUCCESS);
+        if let Request::Register(registration) = *request {
+            if succeeded {
+                registry::apply(registration, 0);
+            }
+            return None;
+        }
+        let driver = self.driver_for(hook, request)?;
+        match (*request, pending) {
+            (Request::Init, _) if !state.startup.succeeded() => self.init_returned(result),
+            (Request::Wait(_), Pending::Position(position)) => {
+                self.wait_returned(hook, position, None, result)
+            }
+            (Request::Wait(_), Pending::ContextPosition(position, context, forgotten)) => {
+                self.wait_returned(hook, position, Some(context), result);
+                if succeeded {
+                    let _ = context
+                        .forgotten_work
+                        .compare_exchange(forgotten, 0, Relaxed, Relaxed);
+                }
+            }
+            (Request::EndContext(end), _) => self.context_ended(driver, hook, end, result),
+            (
+                Request::Graph(GraphRequest::EndCapture { stream, out }),
+                Pending::EndingCapture(id),
+            ) => {
+                // A failed call ends an invalidated capture, but not one from the wrong thread.
+                let has_ended = succeeded
+                    || matches!(result, error::CAPTURE_INVALIDATED | error::CAPTURE_UNJOINED)
+                        && state.captures.status(driver, hook.stream(stream)) != Status::Capturing;
+                if has_ended {
+                    state
+                        .graphs
+                        .end_capture(id, if succeeded { out.get() } else { 0 });
+                    state.captures.ended();
+                }
+            }
+            (Request::Code(code), pending) => {
+                let loaded = if let Pending::Loading(code) = pending {
+                    Some(code)
+                } else {
+                    None
+                };
+                if succeeded {
+                    state.kernels.succeeded(&code, loaded.clone());
+                }
+                return loaded;
+            }
+            _ if !succeeded => {}
+            (Request::RecordEvent { event, .. }, Pending::Position(position)) => {
+                state.lanes.set_event(event, Some(position))
+            }
+            (Request::CreateContext { out, .. }, _) => state.contexts.created(out.get()),
+            (Request::Memory(_), Pending::Freeing(allocation)) => {
+                let site = self.memory_site(allocation.kind);
+                lock(&state.allocations).free(allocation, site);
+            }
+            (Request::Memory(memory), _) => self.memory_changed(driver, memory),
+            // The pending value, which holds other threads off, is dropped after this.
+            (Request::Graph(graph), _held) => self.graph_changed(graph),
+            _ => {}
+        }
+        None
+    }
+
+    fn init_returned(&mut self, result: i32) {
+        let site = self.site();
+        guard::heavy(|| self.state.startup.init_returned(result, site));
+        if result == error::SUCCESS {
+            self.state.watchdog.start(self.state);
+        }
+    }
+
+    fn wait_returned(
+        &mut self,
+        hook: &'static Hook,
+        position: Position,
+        context: Option<&'static Context>,
+        result: i32,
+    ) {
+        match result {
+            error::SUCCESS => position.confirm(),
+            error::NOT_READY => position
+                .lanes()
+                .for_each(|lane| lane.was_polled.store(true, Relaxed)),
+            // The stream or event may belong to a context other than the current one.
+            code if error::is_fatal(code) => {
+                let context = context.or_else(|| position.lanes().next().map(|lane| lane.context));
+                failure::fault(
+                    self,
+                    Fault {
+                        hook: self.api(hook),
+                        code,
+                        context,
+                        launch: None,
+                    },
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn context_ended(
+        &mut self,
+        driver: &Driver,
+        hook: &'static Hook,
+        end: ContextEnd,
+        result: i32,
+    ) {
+        let state = self.state;
+        if error::is_fatal(result) {
+            failure::fault(
+                self,
+                Fault {
+                    hook: self.api(hook),
+                    code: result,
+                    context: None,
+                    launch: None,
+                },
+            );
+        } else if result != error::SUCCESS {
+            return;
+        }
+        for context in state.contexts.end(driver, end) {
+            state.lanes.end_context(context);
+            lock(&state.allocations).forget_device(context.device);
+            state.kernels.invalidate();
+        }
+    }
+
+    /// Unwinding costs little beside an ordinary allocation, but much beside a pooled one.
+    fn memory_site(&mut self, kind: MemoryKind) -> Site {
+        if kind == MemoryKind::Pooled {
+            self.python_site()
+        } else {
+            self.site()
+        }
+    }
+
+    fn memory_changed(&mut self, driver: &Driver, request: MemoryRequest) {
+        let state = self.state;
+        let device = || {
+            state
+                .contexts
+                .current(driver)
+                .and_then(|context| context.device)
+        };
+        let (start, bytes, kind) = match request {
+            MemoryRequest::Allocate { out, bytes, kind } => (out.get(), bytes, kind),
+            MemoryRequest::AllocateRows {
+                out, pitch, rows, ..
+            } => (
+                out.get(),
+                (pitch.get() as u64).saturating_mul(rows),
+                MemoryKind::Device,
+            ),
+            MemoryRequest::Adopt {
+                address,
+                bytes,
+                kind,
+            } => (address, bytes, kind),
+            MemoryRequest::EnablePeer { context } => {
+                if let Some((device, peer)) =
+                    device().zip(state.contexts.get(driver, context).device)
+                {
+                    lock(&state.allocations).allow_peer(device, peer);
+                }
+                return;
+            }
+            MemoryRequest::Reserve { .. } | MemoryRequest::Free { .. } => return,
+        };
+        let allocation = Allocation {
+            start,
+            bytes,
+            kind,
+            device: device(),
+            allocated_at: self.memory_site(kind),
+            freed_at: OnceLock::new(),
+        };
+        lock(&state.allocations).add(allocation);
+    }
+
+    fn graph_changed(&mut self, request: GraphRequest) {
+        let graphs = &self.state.graphs;
+        let mut node = |launch: KernelLaunch| {
+            let kernel = self.kernel(Handles {
+                driver: launch.function,
+                runtime: 0,
+            });
+            self.graph_node(kernel, &launch)
+        };
+        match request {
+            GraphRequest::AddKernel { graph, launch } => graphs.add_kernel(graph, &node(launch)),
+            GraphRequest::SetKernel { launch } => graphs.set_kernel_somewhere(&node(launch)),
+            GraphRequest::AddChild { graph, child } => graphs.add_child(graph, child),
+            GraphRequest::Derive { out, from } => graphs.copy(out.get(), from),
+            GraphRequest::Update { executable, from } => graphs.copy(executable, from),
+            GraphRequest::BeginCapture => self.state.captures.started(),
+            GraphRequest::EndCapture { .. } | GraphRequest::Destroy(_) => {}
+        }
+    }
+}

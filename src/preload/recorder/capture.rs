@@ -1,0 +1,123 @@
+//! Keeps our own stream operations clear of the program's graph captures, which they would
+//! invalidate or become part of.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use crate::preload::clock;
+use crate::preload::driver::Driver;
+use crate::preload::hooks::request::Handle;
+
+/// The two sides of the gate hold it only for one quick driver call.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Captures {
+    open: AtomicUsize,
+    starting: AtomicUsize,
+    /// Counts the captures ever started.
+    epoch: AtomicUsize,
+    // On a cache line of its own: it is written at each launch, and the others only read.
+    touching: Padded,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Padded(AtomicUsize);
+
+/// Counts one thread for as long as it lives.
+pub struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(counter: &'a AtomicUsize) -> Self {
+        counter.fetch_add(1, SeqCst);
+        Self(counter)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// Not capturing, as of this epoch.
+    Clear(usize),
+    Capturing,
+    /// The legacy stream during a blocking stream's capture, or a driver that will not say.
+    Unsafe,
+}
+
+impl Captures {
+    #[inline]
+    pub fn any_open(&self) -> bool {
+        self.starting.load(SeqCst) != 0 || self.open.load(SeqCst) != 0
+    }
+
+    /// Asks the driver, because streams also join captures through event waits.
+    #[inline]
+    pub fn status(&self, driver: &Driver, stream: Handle) -> Status {
+        let epoch = self.epoch.load(SeqCst);
+        match driver.capture_status(stream) {
+            Ok(0) => Status::Clear(epoch),
+            Ok(_) => Status::Capturing,
+            Err(_) if self.any_open() => Status::Unsafe,
+            Err(_) => Status::Clear(epoch),
+        }
+    }
+
+    /// Without asking the driver unless a capture is known to be open.
+    #[inline]
+    pub fn presumed_status(&self, driver: &Driver, stream: Handle) -> Status {
+        let epoch = self.epoch.load(SeqCst);
+        if self.any_open() {
+            self.status(driver, stream)
+        } else {
+            Status::Clear(epoch)
+        }
+    }
+
+    /// Runs `touch` only if no capture has come to affect the stream since `status` was learnt, and
+    /// keeps any from starting meanwhile.
+    #[inline]
+    pub fn if_clear<T>(
+        &self,
+        driver: &Driver,
+        stream: Handle,
+        status: Status,
+        touch: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let Status::Clear(epoch) = status else {
+            return None;
+        };
+        let _touching = clock::poll(PATIENCE, || {
+            Some(Counted::new(&self.touching.0)).filter(|_| self.starting.load(SeqCst) == 0)
+        })?;
+        let clear = epoch == self.epoch.load(SeqCst)
+            || matches!(self.status(driver, stream), Status::Clear(_));
+        clear.then(touch)
+    }
+
+    /// The result must live until the program's call has returned.
+    pub fn starting(&self) -> Counted<'_> {
+        let starting = Counted::new(&self.starting);
+        clock::poll(PATIENCE, || {
+            (self.touching.0.load(SeqCst) == 0).then_some(())
+        });
+        starting
+    }
+
+    pub fn started(&self) {
+        self.open.fetch_add(1, SeqCst);
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    pub fn ended(&self) {
+        let _ = self
+            .open
+            .fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1));
+    }
+}

@@ -1,0 +1,134 @@
+//! The contexts that work has been queued in. A fault kills a whole context.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use super::markers::MarkerPage;
+use crate::cuda::error;
+use crate::preload::driver::{self, Driver, Restore};
+use crate::preload::fork::lock;
+use crate::preload::hooks::request::{ContextEnd, Handle};
+
+#[derive(Default)]
+pub struct Context {
+    pub handle: Handle,
+    pub device: Option<u32>,
+    pub is_dead: AtomicBool,
+    /// Lanes with work that we chose not to wait for, or gave up on. It may be holding up any
+    /// other stream, so a long wait would be futile.
+    pub stalled_lanes: AtomicUsize,
+    /// Unconfirmed work on streams that are gone, and that we no longer have a record of.
+    pub forgotten_work: AtomicU64,
+    pub spare_events: Mutex<Vec<Handle>>,
+    pub marker_page: Mutex<MarkerPage>,
+}
+
+impl Context {
+    /// Makes it current for as long as the result lives, if it is not already.
+    pub fn make_current<'a>(&self, driver: &'a Driver) -> driver::Result<Option<Restore<'a>>> {
+        if driver.current_context() == Ok(self.handle) {
+            return Ok(None);
+        }
+        driver.push_context(self.handle).map(Some)
+    }
+
+    pub fn event(&self, driver: &Driver) -> driver::Result<Handle> {
+        let spare = lock(&self.spare_events).pop();
+        spare.map_or_else(
+            || {
+                self.make_current(driver)
+                    .and_then(|_current| driver.create_event())
+            },
+            Ok,
+        )
+    }
+
+    /// Whether it still answers, so that a fault seen elsewhere is not its own.
+    pub fn is_healthy(&self, driver: &Driver) -> bool {
+        let _relaxed = driver.relax();
+        let Ok(event) = self.event(driver) else {
+            return false;
+        };
+        let answer = driver.query_event(event);
+        lock(&self.spare_events).push(event);
+        matches!(answer, Ok(()) | Err(error::NOT_READY))
+    }
+}
+
+#[derive(Default)]
+pub struct Contexts {
+    live: Mutex<Vec<&'static Context>>,
+    /// Those from `cuCtxCreate`. Any other is taken to be its device's primary context.
+    created: Mutex<Vec<Handle>>,
+}
+
+impl Contexts {
+    pub fn all(&self) -> Vec<&'static Context> {
+        lock(&self.live).clone()
+    }
+
+    pub fn known(&self, handle: Handle) -> Option<&'static Context> {
+        lock(&self.live)
+            .iter()
+            .copied()
+            .find(|context| context.handle == handle)
+    }
+
+    pub fn get(&self, driver: &Driver, handle: Handle) -> &'static Context {
+        self.known(handle).unwrap_or_else(|| {
+            let mut context = Context {
+                handle,
+                ..Context::default()
+            };
+            let device = context
+                .make_current(driver)
+                .and_then(|_current| driver.current_device());
+            context.device = device.ok().and_then(|device| u32::try_from(device).ok());
+
+            let mut all = lock(&self.live);
+            all.iter()
+                .copied()
+                .find(|other| other.handle == handle)
+                .unwrap_or_else(|| {
+                    let context = Box::leak(Box::new(context));
+                    all.push(context);
+                    context
+                })
+        })
+    }
+
+    pub fn current(&self, driver: &Driver) -> Option<&'static Context> {
+        let handle = driver
+            .current_context()
+            .ok()
+            .filter(|handle| *handle != 0)?;
+        Some(self.get(driver, handle))
+    }
+
+    pub fn created(&self, handle: Handle) {
+        lock(&self.created).push(handle);
+    }
+
+    /// Removes the contexts that a call has ended. Their handles may be used again.
+    pub fn end(&self, driver: &Driver, end: ContextEnd) -> Vec<&'static Context> {
+        let mut created = lock(&self.created);
+        if let ContextEnd::Destroy(handle) = end {
+            created.retain(|other| *other != handle);
+        }
+        let is_primary_of = |context: &Context, device: i32| {
+            context.device == Some(device as u32) && !created.contains(&context.handle)
+        };
+        let ended = |context: &mut &Context| match end {
+            ContextEnd::Destroy(handle) => context.handle == handle,
+            ContextEnd::ResetPrimary(device) | ContextEnd::ReleasePrimary(device) => {
+                is_primary_of(context, device)
+            }
+        };
+        // Forgetting a live context loses some history; keeping a dead one's events is far worse.
+        if matches!(end, ContextEnd::ReleasePrimary(device) if matches!(driver.primary_context_state(device), Ok([_, active]) if active != 0))
+        {
+            return Vec::new();
+        }
+        lock(&self.live).extract_if(.., ended).collect()
+    }
+}

@@ -1,0 +1,146 @@
+//! One thread's use of one stream. Only that thread locks it on the hot path.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use super::contexts::Context;
+use super::ledger::Ledger;
+use super::markers::Marker;
+use crate::preload::fork::lock;
+use crate::preload::hooks::request::Handle;
+
+/// The longest wait for work that is queued behind something that may never finish.
+pub const LONGEST_GRACE: Duration = Duration::from_millis(50);
+
+// Aligned so that two threads' lanes never share a cache line.
+#[repr(align(128))]
+pub struct Lane {
+    pub context: &'static Context,
+    pub stream: Handle,
+    pub thread: u32,
+    /// The stream or its context has been destroyed, and the handle may mean another by now.
+    pub stream_is_gone: AtomicBool,
+    pub thread_is_gone: AtomicBool,
+    /// The program has asked after its work and been told "not ready".
+    pub was_polled: AtomicBool,
+    books: Mutex<Books>,
+}
+
+pub struct Books {
+    pub ledger: Ledger,
+    /// Events of ours behind operations that we did not see finish, oldest first.
+    pub probes: VecDeque<(u64, Handle)>,
+    pub spare_events: Vec<Handle>,
+    pub grace: Duration,
+    pub marker: Option<Marker>,
+    /// Work on other streams that an event wait of this number has put ahead of later work here.
+    pub prerequisites: VecDeque<(u64, Position)>,
+}
+
+/// How far some lanes had got at one moment. A wait that starts then, and succeeds, confirms it.
+#[derive(Clone, Default)]
+pub struct Position(Vec<(Weak<Lane>, u64)>);
+
+impl Lane {
+    pub fn new(context: &'static Context, stream: Handle, thread: u32) -> Self {
+        Self {
+            context,
+            stream,
+            thread,
+            stream_is_gone: AtomicBool::new(false),
+            thread_is_gone: AtomicBool::new(false),
+            was_polled: AtomicBool::new(false),
+            books: Mutex::new(Books {
+                ledger: Ledger::default(),
+                probes: VecDeque::new(),
+                spare_events: Vec::new(),
+                grace: LONGEST_GRACE,
+                marker: None,
+                prerequisites: VecDeque::new(),
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.books)
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.stream_is_gone.load(Relaxed) || self.thread_is_gone.load(Relaxed)
+    }
+
+    /// All operations up to this number are done, and so is whatever they waited for.
+    #[inline]
+    pub fn confirm(&self, number: u64) {
+        self.confirm_own(number).confirm();
+    }
+
+    #[inline]
+    fn confirm_own(&self, number: u64) -> Position {
+        let books = &mut *self.books();
+        books.ledger.confirm(number);
+        while let Some(&(_, event)) = books.probes.front().filter(|(probed, _)| *probed <= number) {
+            books.probes.pop_front();
+            books.spare_events.push(event);
+            if books.probes.is_empty() {
+                self.context.stalled_lanes.fetch_sub(1, Relaxed);
+            }
+        }
+        // An event wait is only promised to hold up later work, so later work must have finished.
+        let mut implied = Position::default();
+        while books
+            .prerequisites
+            .front()
+            .is_some_and(|(wait, _)| *wait < number)
+        {
+            implied
+                .0
+                .extend(books.prerequisites.pop_front().unwrap_or_default().1.0);
+        }
+        implied
+    }
+
+    pub fn add_prerequisite(&self, number: u64, position: Position) {
+        const MOST: usize = 64;
+        let prerequisites = &mut self.books().prerequisites;
+        // Forgetting one only leaves more work in doubt.
+        if prerequisites.len() == MOST {
+            prerequisites.pop_front();
+        }
+        prerequisites.push_back((number, position));
+    }
+}
+
+impl Position {
+    pub fn of<'a>(lanes: impl Iterator<Item = &'a Arc<Lane>>) -> Self {
+        Self(
+            lanes
+                .filter_map(|lane| Some((Arc::downgrade(lane), lane.books().ledger.awaitable()?)))
+                .collect(),
+        )
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = Arc<Lane>> {
+        self.0.iter().filter_map(|(lane, _)| lane.upgrade())
+    }
+
+    pub fn is_reached(&self) -> bool {
+        self.0.iter().all(|(lane, number)| {
+            lane.upgrade()
+                .is_none_or(|lane| lane.books().ledger.done() >= *number)
+        })
+    }
+
+    #[inline]
+    pub fn confirm(mut self) {
+        while let Some((lane, number)) = self.0.pop() {
+            if let Some(lane) = lane.upgrade() {
+                self.0.extend(lane.confirm_own(number).0);
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! All the lanes of the process, and where the program's events stand among them.
+
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::contexts::Context;
+use super::kernels::Launchable;
+use super::lane::{Lane, Position};
+use super::ledger::Ledger;
+use crate::preload::fork::lock;
+use crate::preload::hooks::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
+
+/// Lanes whose stream or thread is gone are kept for the trace's recent calls, and for longer if
+/// their work is unconfirmed.
+const KEPT_RETIRED: usize = 16;
+const KEPT_RETIRED_UNCONFIRMED: usize = 1024;
+
+#[derive(Default)]
+pub struct Lanes {
+    all: Mutex<Vec<Arc<Lane>>>,
+    /// What lanes that are no longer kept had counted.
+    removed: Mutex<Tally>,
+    events: Mutex<FxHashMap<Handle, Position>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub launches: u64,
+    pub confirmed: u64,
+    pub kernels: FxHashMap<usize, (&'static Launchable, u64)>,
+}
+
+impl Tally {
+    fn add(&mut self, ledger: &Ledger) {
+        self.launches += ledger.launches;
+        self.confirmed += ledger.confirmed_launches();
+        for (key, (kernel, count)) in &ledger.totals {
+            self.kernels.entry(*key).or_insert((kernel, 0)).1 += count;
+        }
+    }
+}
+
+/// A stream as a thread names it. The two default streams depend on who is asking.
+#[derive(Clone, Copy)]
+pub struct StreamName {
+    pub stream: Handle,
+    pub current_context: Handle,
+    pub thread: u32,
+}
+
+impl StreamName {
+    fn matches(self, lane: &Lane) -> bool {
+        let in_context = lane.context.handle == self.current_context;
+        lane.stream == self.stream
+            && !lane.stream_is_gone.load(Relaxed)
+            && match self.stream {
+                LEGACY_STREAM => in_context,
+                PER_THREAD_STREAM => in_context && lane.thread == self.thread && !lane.is_retired(),
+                _ => true,
+            }
+    }
+}
+
+impl Lanes {
+    pub fn all(&self) -> Vec<Arc<Lane>> {
+        lock(&self.all).clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.all).is_empty()
+    }
+
+    pub fn in_context(&self, context: &Context) -> Vec<Arc<Lane>> {
+        lock(&self.all)
+            .iter()
+            .filter(|lane| ptr::eq(lane.context, context))
+            .cloned()
+            .collect()
+    }
+
+    pub fn add(&self, lane: Lane) -> Arc<Lane> {
+        let lane = Arc::new(lane);
+        let mut all = lock(&self.all);
+        let mut newer = all.iter().filter(|lane| lane.is_retired()).count();
+        for old in all.extract_if(.., |lane| {
+            lane.is_retired() && {
+                newer = newer.saturating_sub(1);
+                newer >= KEPT_RETIRED_UNCONFIRMED
+                    || newer >= KEPT_RETIRED && lane.books().ledger.is_idle()
+            }
+        }) {
+            self.remove(&old);
+        }
+        all.push(lane.clone());
+        lane
+    }
+
+    fn remove(&self, lane: &Lane) {
+        let mut books = lane.books();
+        lock(&self.removed).add(&books.ledger);
+        lane.context
+            .forgotten_work
+            .fetch_add(books.ledger.unfinished().len() as u64, Relaxed);
+        if !std::mem::take(&mut books.probes).is_empty() {
+            lane.context.stalled_lanes.fetch_sub(1, Relaxed);
+        }
+        lock(&lane.context.spare_events).append(&mut books.spare_events);
+    }
+
+    pub fn end_context(&self, context: &Context) {
+        for lane in lock(&self.all).extract_if(.., |lane| ptr::eq(lane.context, context)) {
+            lane.stream_is_gone.store(true, Relaxed);
+            self.remove(&lane);
+        }
+    }
+
+    pub fn destroy_stream(&self, stream: Handle) {
+        for lane in lock(&self.all)
+            .iter()
+            .filter(|lane| lane.stream == stream && stream > PER_THREAD_STREAM)
+        {
+            lane.stream_is_gone.store(true, Relaxed);
+        }
+    }
+
+    pub fn stream_position(&self, name: StreamName) -> Position {
+        Position::of(lock(&self.all).iter().filter(|lane| name.matches(lane)))
+    }
+
+    pub fn context_position(&self, context: Handle) -> Position {
+        Position::of(
+            lock(&self.all)
+                .iter()
+                .filter(|lane| lane.context.handle == context),
+        )
+    }
+
+    /// Nothing for an event that we did not see recorded, such as another process's.
+    pub fn event_position(&self, event: Handle) -> Option<Position> {
+        lock(&self.events).get(&event).cloned()
+    }
+
+    pub fn set_event(&self, event: Handle, position: Option<Position>) {
+        let mut events = lock(&self.events);
+        match position {
+            Some(position) => events.insert(event, position),
+            None => events.remove(&event),
+        };
+    }
+
+    pub fn tally(&self) -> Tally {
+        let all = lock(&self.all);
+        let mut tally = lock(&self.removed).clone();
+        for lane in all.iter() {
+            tally.add(&lane.books().ledger);
+        }
+        tally
+    }
+}

@@ -1,0 +1,311 @@
+//! The work that one thread has queued on one stream, and how much of it is known to be done.
+//!
+//! A stream runs in order, so one number says what is confirmed. Memory is bounded without losing
+//! the culprit: unconfirmed work that is too old to keep is folded by kernel and line.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::graphs::Graph;
+use super::kernels::Launchable;
+use crate::preload::clock::Moment;
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::Shape;
+use crate::preload::stack::python::StackId;
+
+/// Confirmed work that is kept for the trace's recent calls.
+const KEPT_DONE: usize = 128;
+const KEPT_UNCONFIRMED: usize = 8192;
+/// When a stream stops, markers point at the oldest unconfirmed work, so that is never folded.
+const KEPT_OLDEST: usize = 16;
+const MOST_FOLDED: usize = 4096;
+
+#[derive(Clone)]
+pub enum Job {
+    Kernel(&'static Launchable),
+    Graph(Arc<Graph>),
+    Transfer,
+    Barrier,
+}
+
+impl Job {
+    pub fn is_launch(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::Graph(_))
+    }
+
+    pub fn can_fault(&self) -> bool {
+        !matches!(self, Self::Barrier)
+    }
+}
+
+#[derive(Clone)]
+pub struct Operation {
+    /// Counts from 1 within its ledger.
+    pub number: u64,
+    pub job: Job,
+    /// The outermost call.
+    pub hook: &'static Hook,
+    pub shape: Shape,
+    pub stack: StackId,
+    pub begun: Moment,
+    /// When the write of its marker had been queued.
+    pub marked: Option<Moment>,
+}
+
+impl Operation {
+    fn site(&self) -> (usize, StackId) {
+        let what = match &self.job {
+            Job::Kernel(kernel) => ptr::from_ref(*kernel).addr(),
+            Job::Graph(graph) => Arc::as_ptr(graph).addr(),
+            Job::Transfer | Job::Barrier => ptr::from_ref(self.hook).addr(),
+        };
+        (what, self.stack)
+    }
+}
+
+/// One operation, or a run of folded ones of which it is the first.
+#[derive(Clone)]
+pub struct Unfinished {
+    pub first: Operation,
+    pub last_number: u64,
+    pub count: u64,
+    pub is_folded: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    recent: VecDeque<Operation>,
+    oldest: Vec<Operation>,
+    folded: FxHashMap<(usize, StackId), Unfinished>,
+    /// How many could not even be folded, and the last of them.
+    dropped: (u64, u64),
+    begun: u64,
+    /// The last whose call has returned, so that a wait which starts now will cover it.
+    queued: u64,
+    /// The last that a wait has shown to be done.
+    confirmed: u64,
+    /// The last that markers have shown to be done, which is less certain.
+    passed: u64,
+    pub launches: u64,
+    pub totals: FxHashMap<usize, (&'static Launchable, u64)>,
+}
+
+impl Ledger {
+    /// Called before the real call, so that work in flight on another thread is never overlooked.
+    #[inline]
+    pub fn begin(&mut self, mut operation: Operation) -> u64 {
+        if self.recent.len() >= KEPT_DONE {
+            self.make_room();
+        }
+        self.begun += 1;
+        operation.number = self.begun;
+        self.recent.push_back(operation);
+        self.begun
+    }
+
+    #[inline]
+    fn make_room(&mut self) {
+        let done = self.done();
+        // Two at a time, so that a backlog shrinks once it is confirmed.
+        for _ in 0..2 {
+            if self.recent.len() >= KEPT_DONE && self.recent[0].number <= done {
+                self.recent.pop_front();
+            }
+        }
+        if self.recent.len() >= KEPT_UNCONFIRMED
+            && let Some(operation) = self.recent.pop_front()
+        {
+            self.fold(operation);
+        }
+    }
+
+    fn fold(&mut self, operation: Operation) {
+        if self.folded.is_empty() && self.oldest.len() < KEPT_OLDEST {
+            self.oldest.push(operation);
+        } else if let Some(run) = self.folded.get_mut(&operation.site()) {
+            run.last_number = operation.number;
+            run.count += 1;
+        } else if self.folded.len() < MOST_FOLDED {
+            let run = Unfinished {
+                last_number: operation.number,
+                count: 1,
+                is_folded: true,
+                first: operation,
+            };
+            self.folded.insert(run.first.site(), run);
+        } else {
+            self.dropped = (self.dropped.0 + 1, operation.number);
+        }
+    }
+
+    /// The driver took the operation last begun.
+    #[inline]
+    pub fn accept(&mut self, marked: Option<Moment>) {
+        let Some(operation) = self.recent.back_mut() else {
+            return;
+        };
+        operation.marked = marked;
+        self.queued = operation.number;
+        self.launches += u64::from(operation.job.is_launch());
+        if let Job::Kernel(kernel) = operation.job {
+            self.totals
+                .entry(ptr::from_ref(kernel).addr())
+                .or_insert((kernel, 0))
+                .1 += 1;
+        }
+    }
+
+    /// The driver refused the operation last begun, so it never ran.
+    pub fn cancel(&mut self) {
+        self.recent.pop_back();
+        self.begun -= 1;
+    }
+
+    #[inline]
+    pub fn confirm(&mut self, number: u64) {
+        self.confirmed = self.confirmed.max(number);
+        self.forget_done();
+    }
+
+    /// The marker behind this operation has landed. It may have landed behind a fault, so only
+    /// what came before the operation is taken to be done.
+    pub fn reach_marker(&mut self, number: u64) {
+        self.passed = self.passed.max(number.saturating_sub(1));
+        self.forget_done();
+    }
+
+    #[inline]
+    fn forget_done(&mut self) {
+        let done = self.done();
+        self.oldest.retain(|operation| operation.number > done);
+        if !self.folded.is_empty() {
+            self.folded.retain(|_, run| run.last_number > done);
+        }
+        if self.dropped.1 <= done {
+            self.dropped = (0, 0);
+        }
+    }
+
+    pub fn done(&self) -> u64 {
+        self.confirmed.max(self.passed)
+    }
+
+    pub fn begun(&self) -> u64 {
+        self.begun
+    }
+
+    /// The last queued operation, unless it is confirmed.
+    pub fn awaitable(&self) -> Option<u64> {
+        (self.queued > self.confirmed).then_some(self.queued)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.begun <= self.confirmed
+    }
+
+    /// Whether markers have ruled out work that no wait has.
+    pub fn leans_on_markers(&self) -> bool {
+        self.passed > self.confirmed
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped.0
+    }
+
+    /// Oldest first.
+    pub fn unfinished(&self) -> Vec<Unfinished> {
+        let whole = self
+            .oldest
+            .iter()
+            .chain(&self.recent)
+            .filter(|operation| operation.number > self.done());
+        let mut all: Vec<_> = whole
+            .map(|operation| Unfinished {
+                first: operation.clone(),
+                last_number: operation.number,
+                count: 1,
+                is_folded: false,
+            })
+            .chain(self.folded.values().cloned())
+            .collect();
+        all.sort_by_key(|run| run.first.number);
+        all
+    }
+
+    pub fn confirmed_launches(&self) -> u64 {
+        let unfinished = self
+            .unfinished()
+            .into_iter()
+            .filter(|run| run.first.job.is_launch());
+        self.launches
+            .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped())
+    }
+
+    pub fn latest(&self) -> impl Iterator<Item = &Operation> {
+        self.recent.iter().rev().take(KEPT_DONE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::preload::hooks::HOOKS;
+
+    /// Operations from different hooks count as different sites.
+    fn queue(ledger: &mut Ledger, site: usize) -> u64 {
+        let number = ledger.begin(Operation {
+            number: 0,
+            job: Job::Transfer,
+            hook: HOOKS[site],
+            shape: Shape::default(),
+            stack: StackId::default(),
+            begun: Moment::default(),
+            marked: None,
+        });
+        ledger.accept(None);
+        number
+    }
+
+    #[test]
+    fn a_rare_operation_survives_a_flood_of_later_ones() {
+        let mut ledger = Ledger::default();
+        let rare = (0..100_000)
+            .map(|index| queue(&mut ledger, usize::from(index == 500)))
+            .collect::<Vec<_>>()[500];
+        let unfinished = ledger.unfinished();
+        assert!(
+            unfinished
+                .iter()
+                .any(|run| run.first.number == rare && run.is_folded)
+        );
+        assert_eq!(unfinished.iter().map(|run| run.count).sum::<u64>(), 100_000);
+        assert!(unfinished.len() < KEPT_UNCONFIRMED + KEPT_OLDEST + 3);
+    }
+
+    #[test]
+    fn confirming_clears_folded_work_and_nothing_later() {
+        let mut ledger = Ledger::default();
+        let last = (0..20_000).map(|_| queue(&mut ledger, 0)).max().unwrap();
+        ledger.confirm(last - 1);
+        let numbers: Vec<_> = ledger
+            .unfinished()
+            .iter()
+            .map(|run| run.first.number)
+            .collect();
+        assert_eq!(numbers, [last]);
+    }
+
+    #[test]
+    fn a_landed_marker_leaves_its_own_operation_in_doubt() {
+        let mut ledger = Ledger::default();
+        for _ in 0..5 {
+            queue(&mut ledger, 0);
+        }
+        ledger.reach_marker(3);
+        assert_eq!(ledger.unfinished()[0].first.number, 3);
+        assert!(ledger.leans_on_markers());
+    }
+}

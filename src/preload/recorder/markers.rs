@@ -1,0 +1,125 @@
+//! `markers` mode: the stream itself writes each operation's number to pinned host memory, which
+//! can still be read when the context is dead.
+
+use super::capture::Status;
+use super::lane::{Books, Lane};
+use crate::cuda::error;
+use crate::preload::clock::Moment;
+use crate::preload::driver::{self, Driver};
+use crate::preload::fork::lock;
+use crate::preload::state::State;
+use crate::preload::{guard, memory};
+
+const PAGE_BYTES: usize = 4096;
+/// A cache line each, so that streams do not contend.
+const MARKER_BYTES: usize = 64;
+/// How often the marker is read back, so that finished work leaves the ledger.
+const READ_EVERY: u64 = 1024;
+
+#[derive(Clone, Copy, Default)]
+pub struct Marker {
+    host: usize,
+    device: usize,
+}
+
+/// The unused rest of a context's pinned page. It is freed with the context.
+#[derive(Default)]
+pub struct MarkerPage {
+    next: Marker,
+    bytes_left: usize,
+}
+
+impl MarkerPage {
+    fn take(&mut self, driver: &Driver, lane: &Lane) -> driver::Result<Marker> {
+        if self.bytes_left == 0 {
+            let _current = lane.context.make_current(driver)?;
+            let host = driver.allocate_pinned(PAGE_BYTES).and_then(|host| {
+                if host == 0 {
+                    Err(error::NOT_SUPPORTED)
+                } else {
+                    Ok(host)
+                }
+            })?;
+            // SAFETY: the driver has just given us this much host memory.
+            unsafe { (host as *mut u8).write_bytes(0, PAGE_BYTES) };
+            *self = Self {
+                next: Marker {
+                    host,
+                    device: driver.device_pointer(host)?,
+                },
+                bytes_left: PAGE_BYTES,
+            };
+        }
+        let marker = self.next;
+        self.next = Marker {
+            host: marker.host + MARKER_BYTES,
+            device: marker.device + MARKER_BYTES,
+        };
+        self.bytes_left -= MARKER_BYTES;
+        Ok(marker)
+    }
+}
+
+/// Queues the write behind an operation, and says when.
+#[inline]
+pub fn mark(
+    state: &State,
+    driver: &Driver,
+    lane: &Lane,
+    number: u64,
+    status: Status,
+) -> Option<Moment> {
+    let marker = lane.books().marker;
+    let marker = marker.or_else(|| set_up(state, driver, lane))?;
+    let written = state.captures.if_clear(driver, lane.stream, status, || {
+        driver.write_value(lane.stream, marker.device, number as u32)
+    })?;
+    if number.is_multiple_of(READ_EVERY) {
+        landed(&mut lane.books());
+    }
+    written
+        .map_err(|code| refused(state, code))
+        .ok()
+        .map(|()| Moment::now())
+}
+
+#[cold]
+fn set_up(state: &State, driver: &Driver, lane: &Lane) -> Option<Marker> {
+    if !driver.can_write_values() {
+        state.give_up_markers("this driver has no cuStreamWriteValue32_v2");
+        return None;
+    }
+    // Allocating would otherwise invalidate another thread's capture.
+    let relaxed = driver.relax();
+    if relaxed.is_err() && state.captures.any_open() {
+        return None;
+    }
+    let marker = guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
+    let marker = marker.map_err(|code| refused(state, code)).ok();
+    lane.books().marker = marker;
+    marker
+}
+
+/// A fault is left for the program to meet, and at exit there is nothing to say.
+fn refused(state: &State, code: i32) {
+    if !error::is_fatal(code) && code != error::DEINITIALIZED {
+        state.give_up_markers(&format!("the driver answered {}", error::name(code, "")));
+    }
+}
+
+/// The number of the last operation whose marker has landed, or 0 if none has.
+pub fn landed(books: &mut Books) -> Option<u64> {
+    let mut bytes = [0; 4];
+    if memory::read(books.marker?.host, &mut bytes) != bytes.len() {
+        return None;
+    }
+    // The marker holds the low half of the number.
+    let begun = books.ledger.begun();
+    let number = begun.checked_sub(
+        (begun as u32)
+            .wrapping_sub(u32::from_ne_bytes(bytes))
+            .into(),
+    )?;
+    books.ledger.reach_marker(number);
+    Some(number)
+}

@@ -1,0 +1,315 @@
+//! Keeps track of what the program asks of CUDA, and of what is known to have finished.
+
+pub mod allocations;
+pub mod arguments;
+mod bookkeeping;
+pub mod capture;
+pub mod code;
+pub mod contexts;
+pub mod graphs;
+pub mod history;
+pub mod kernels;
+pub mod lane;
+pub mod lanes;
+pub mod ledger;
+pub mod markers;
+mod queue;
+pub mod registry;
+pub mod settle;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use rustc_hash::FxHashMap;
+
+use super::clock::Moment;
+use super::driver::Driver;
+use super::failure::{self, Failed, ThreadErrors};
+use super::hooks::request::{Handle, Request, Work};
+use super::hooks::{Hook, Layer};
+use super::stack::native;
+use super::stack::python::{self, Walker};
+use super::state::State;
+use crate::cuda::error;
+use bookkeeping::Pending;
+use contexts::Context;
+use history::{InCall, PastCall, Site, ThreadLog};
+use kernels::{Handles, KernelCache};
+use lane::Lane;
+use lanes::StreamName;
+use queue::Queued;
+
+/// One thread's side of the recording.
+pub struct Recorder {
+    pub state: &'static State,
+    pub thread: u32,
+    pub last_context: Option<&'static Context>,
+    pub errors: ThreadErrors,
+    log: &'static ThreadLog,
+    walker: Walker,
+    kernels: KernelCache,
+    /// By current context and stream.
+    lanes: FxHashMap<(Handle, Handle), Arc<Lane>>,
+    /// The outermost call, which is a runtime's when a driver call is nested in it.
+    outermost: Outermost,
+    transfer_timed_out: bool,
+    skipped_work_timed_out: bool,
+}
+
+#[derive(Default)]
+struct Outermost {
+    hook: Option<&'static Hook>,
+    /// The kernel, as a runtime launch names it.
+    runtime_function: Handle,
+    /// What the driver was given for it.
+    driver_function: Handle,
+    reached_driver: bool,
+    /// The last work that it queued; the flag says that a lane has the record.
+    queued: Option<(Handle, bool)>,
+}
+
+/// Carries what was learnt before the real call over to after it.
+pub struct Ticket {
+    hook: &'static Hook,
+    /// Present for the outermost call.
+    in_call: Option<InCall>,
+    queued: Option<Queued>,
+    pending: Pending,
+}
+
+impl Recorder {
+    pub fn new(state: &'static State, thread: u32) -> Self {
+        Self {
+            state,
+            thread,
+            last_context: None,
+            errors: ThreadErrors::default(),
+            log: state.threads.claim(thread),
+            walker: Walker::default(),
+            kernels: KernelCache::default(),
+            lanes: FxHashMap::default(),
+            outermost: Outermost::default(),
+            transfer_timed_out: false,
+            skipped_work_timed_out: false,
+        }
+    }
+
+    #[inline]
+    pub fn before(&mut self, hook: &'static Hook, request: &Request, is_outermost: bool) -> Ticket {
+        let in_call = is_outermost.then(|| {
+            self.outermost = Outermost {
+                hook: Some(hook),
+                ..Outermost::default()
+            };
+            self.errors.begin_call();
+            self.log.enter(hook)
+        });
+        let mut ticket = Ticket {
+            hook,
+            in_call,
+            queued: None,
+            pending: Pending::Nothing,
+        };
+        match (request, hook.layer) {
+            (Request::Queue { work, .. }, Layer::Runtime) => {
+                self.outermost.runtime_function = function_of(work)
+            }
+            (Request::Queue { stream, work }, Layer::Driver) => {
+                let function = function_of(work);
+                // A runtime launch may queue other work too, such as copies when it loads code.
+                let is_launch = matches!(work, Work::Kernel(_) | Work::Graph(_));
+                let runtime = if is_launch && !self.outermost.reached_driver {
+                    self.outermost.runtime_function
+                } else {
+                    0
+                };
+                if is_launch {
+                    (
+                        self.outermost.reached_driver,
+                        self.outermost.driver_function,
+                    ) = (true, function);
+                }
+                let handles = Handles {
+                    driver: function,
+                    runtime,
+                };
+                ticket.queued =
+                    self.begin_work(self.api(hook), hook.stream(*stream), work, handles);
+            }
+            (Request::Other | Request::Probe | Request::LastError { .. }, _) => {}
+            _ => ticket.pending = self.prepare(hook, request),
+        }
+        ticket
+    }
+
+    /// Returns the result that the program should get.
+    #[inline]
+    pub fn after(&mut self, mut ticket: Ticket, request: &Request, mut result: i32) -> i32 {
+        let hook = ticket.hook;
+        if let Request::Queue { stream, work } = request {
+            result = self.finish_work(&mut ticket, hook.stream(*stream), work, result);
+        }
+        let loaded = self.conclude(hook, request, ticket.pending, result);
+        let is_outermost = ticket.in_call.is_some();
+        if is_outermost {
+            self.remember(hook, request, result);
+        }
+        if result == error::SUCCESS {
+            if is_outermost && self.errors.any_outstanding() {
+                failure::succeeded(self, hook, request);
+            }
+        } else if result != error::NOT_READY {
+            let failed = Failed {
+                hook,
+                api: self.api(hook),
+                request,
+                code: result,
+                is_outermost,
+                handles: self.handles(),
+                loaded,
+            };
+            failure::failed(self, failed);
+        }
+        result
+    }
+
+    #[inline]
+    fn finish_work(
+        &mut self,
+        ticket: &mut Ticket,
+        stream: Handle,
+        work: &Work,
+        result: i32,
+    ) -> i32 {
+        let api = self.api(ticket.hook);
+        // The driver is where launches are recorded. If a runtime got there unseen, it is done here.
+        if ticket.hook.layer == Layer::Runtime
+            && result == error::SUCCESS
+            && !self.outermost.reached_driver
+        {
+            self.state.runtime_hides_driver.store(true, Relaxed);
+            ticket.queued = self.begin_work(api, stream, work, self.handles());
+        }
+        let Some(queued) = &mut ticket.queued else {
+            return result;
+        };
+        if result != error::SUCCESS {
+            self.outermost.queued = Some((stream, false));
+            self.refuse_work(api, queued, work, result);
+            return result;
+        }
+        self.outermost.queued = Some((stream, queued.is_in_lane()));
+        self.accept_work(api, queued, work)
+    }
+
+    /// The call that the program made.
+    #[inline]
+    fn api(&self, hook: &'static Hook) -> &'static Hook {
+        self.outermost.hook.unwrap_or(hook)
+    }
+
+    fn handles(&self) -> Handles {
+        Handles {
+            driver: self.outermost.driver_function,
+            runtime: self.outermost.runtime_function,
+        }
+    }
+
+    #[inline]
+    fn remember(&mut self, hook: &'static Hook, request: &Request, result: i32) {
+        let is_in_lane = self
+            .outermost
+            .queued
+            .is_some_and(|(_, is_in_lane)| is_in_lane);
+        // Frameworks ask these all the time, and they would push everything else out.
+        let is_noise = matches!(result, error::SUCCESS | error::NOT_READY)
+            && matches!(request, Request::LastError { .. } | Request::Probe)
+            || result == error::NOT_READY;
+        let is_kept = !is_in_lane && !is_noise;
+        if !is_kept && self.state.call_log.is_none() {
+            return;
+        }
+        let kernel = match request {
+            Request::Queue {
+                work: Work::Kernel(launch),
+                ..
+            } => Some((self.kernel(self.handles()), launch.shape)),
+            _ => None,
+        };
+        let stream = self.outermost.queued.map(|(stream, _)| stream);
+        let device = self
+            .last_context
+            .filter(|_| stream.is_some())
+            .and_then(|context| context.device);
+        let call = PastCall {
+            hook,
+            time: Moment::now(),
+            thread: self.thread,
+            result,
+            kernel,
+            stream,
+            device,
+        };
+        if is_kept {
+            self.log.remember(call);
+        }
+        if let Some(log) = &self.state.call_log {
+            log.add(self.state, call);
+        }
+    }
+
+    #[inline]
+    fn launched(&mut self) {
+        if self.errors.any_outstanding() {
+            failure::launched(self);
+        }
+    }
+
+    pub fn site(&mut self) -> Site {
+        Site {
+            native: native::capture(),
+            ..self.python_site()
+        }
+    }
+
+    pub fn failing_site(&mut self) -> Site {
+        Site {
+            whole_python: Some(Box::new(python::current())),
+            ..self.site()
+        }
+    }
+
+    pub fn python_site(&mut self) -> Site {
+        Site {
+            python: self.walker.capture(),
+            thread: self.thread,
+            ..Site::default()
+        }
+    }
+
+    fn stream_name(&self, driver: &Driver, stream: Handle) -> StreamName {
+        StreamName {
+            stream,
+            current_context: driver.current_context().unwrap_or(0),
+            thread: self.thread,
+        }
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        for lane in self.lanes.values() {
+            lane.thread_is_gone.store(true, Relaxed);
+        }
+        self.log.thread.store(0, Release);
+    }
+}
+
+#[inline]
+fn function_of(work: &Work) -> Handle {
+    if let Work::Kernel(launch) = work {
+        launch.function
+    } else {
+        0
+    }
+}

@@ -1,0 +1,420 @@
+//! The hot path: calls that put work on a stream.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::allocations::CapturedPointer;
+use super::capture::Status;
+use super::graphs::Node;
+use super::kernels::{Handles, Launchable};
+use super::lane::{Lane, Position};
+use super::ledger::{Job, Operation};
+use super::settle::{self, Outcome, Patience};
+use super::{Recorder, arguments, markers};
+use crate::config::Mode;
+use crate::cuda::error;
+use crate::preload::clock::Moment;
+use crate::preload::driver::{self, Driver};
+use crate::preload::failure::{self, Fault};
+use crate::preload::fork::lock;
+use crate::preload::guard;
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::{Handle, KernelLaunch, PER_THREAD_STREAM, Shape, Work};
+
+/// Work between its call's start and return.
+pub struct Queued {
+    job: Job,
+    stream: Handle,
+    status: Status,
+    /// Its lane and number, unless it is being captured or its context is dead or unknown.
+    place: Option<(Arc<Lane>, u64)>,
+    /// `sync` mode has been narrowed, and this is among what it lets pass.
+    is_skipped: bool,
+    /// For an event wait, what it waits for; for a blocking copy, what it waits behind.
+    ahead: Option<Position>,
+}
+
+impl Recorder {
+    /// `hook` is the outermost call. Nothing for work that needs no record.
+    #[inline]
+    pub(super) fn begin_work(
+        &mut self,
+        hook: &'static Hook,
+        stream: Handle,
+        work: &Work,
+        handles: Handles,
+    ) -> Option<Queued> {
+        let (state, driver) = (self.state, driver::get()?);
+        let mut ahead = None;
+        let job = match work {
+            Work::Kernel(_) => Job::Kernel(self.kernel(handles)),
+            Work::Graph(graph) => Job::Graph(state.graphs.get(*graph)),
+            Work::Transfer { .. } | Work::BlockingTransfer => Job::Transfer,
+            Work::Barrier => Job::Barrier,
+            Work::AwaitEvent(event) => {
+                ahead = state.lanes.event_position(*event);
+                if ahead.as_ref().is_some_and(Position::is_reached) {
+                    return None;
+                }
+                Job::Barrier
+            }
+        };
+        let mode = state.mode();
+        let status = match mode {
+            Mode::Async => state.captures.presumed_status(driver, stream),
+            _ => state.captures.status(driver, stream),
+        };
+        let mut queued = Queued {
+            job,
+            stream,
+            status,
+            place: None,
+            is_skipped: false,
+            ahead,
+        };
+        let lane = if status == Status::Capturing {
+            None
+        } else {
+            self.lane(driver, stream)
+        };
+        let Some(lane) = lane else {
+            return Some(queued);
+        };
+        if mode == Mode::Sync {
+            self.clear_the_way(driver, hook, &lane, &mut queued);
+        }
+        if lane.context.is_dead.load(Relaxed) {
+            return Some(queued);
+        }
+        if matches!(work, Work::BlockingTransfer) {
+            let position = state
+                .lanes
+                .stream_position(self.stream_name(driver, stream));
+            self.may_block(&position);
+            queued.ahead = Some(position);
+        }
+        let operation = Operation {
+            number: 0,
+            job: queued.job.clone(),
+            hook,
+            shape: if let Work::Kernel(launch) = work {
+                launch.shape
+            } else {
+                Shape::default()
+            },
+            stack: self.walker.capture(),
+            begun: Moment::now(),
+            marked: None,
+        };
+        let number = lane.books().ledger.begin(operation);
+        queued.place = Some((lane, number));
+        Some(queued)
+    }
+
+    #[inline]
+    pub fn kernel(&mut self, handles: Handles) -> &'static Launchable {
+        self.kernels
+            .get(&self.state.kernels, self.state.config, handles)
+    }
+
+    #[inline]
+    fn lane(&mut self, driver: &Driver, stream: Handle) -> Option<Arc<Lane>> {
+        let current = driver.current_context().unwrap_or(0);
+        let known = self
+            .lanes
+            .get(&(current, stream))
+            .filter(|lane| !lane.stream_is_gone.load(Relaxed));
+        let lane = known
+            .cloned()
+            .or_else(|| guard::uncancellable(|| self.open_lane(driver, current, stream)))?;
+        self.last_context = Some(lane.context);
+        Some(lane)
+    }
+
+    #[cold]
+    fn open_lane(&mut self, driver: &Driver, current: Handle, stream: Handle) -> Option<Arc<Lane>> {
+        // A `CUkernel` runs in its stream's context, whichever is current.
+        let owner = if stream > PER_THREAD_STREAM {
+            driver.stream_context(stream).unwrap_or(current)
+        } else {
+            current
+        };
+        let context = Some(owner)
+            .filter(|owner| *owner != 0)
+            .map(|owner| self.state.contexts.get(driver, owner))?;
+        if !self.state.startup.succeeded() {
+            self.state.startup.cuda_is_running();
+        }
+        self.state.watchdog.start(self.state);
+        self.lanes
+            .retain(|_, lane| !lane.stream_is_gone.load(Relaxed));
+        let lane = self
+            .state
+            .lanes
+            .add(Lane::new(context, stream, self.thread));
+        self.lanes.insert((current, stream), lane.clone());
+        Some(lane)
+    }
+
+    /// Confirms earlier work where that is cheap, so that this operation can be the only suspect.
+    #[inline]
+    fn clear_the_way(
+        &mut self,
+        driver: &Driver,
+        hook: &'static Hook,
+        lane: &Lane,
+        queued: &mut Queued,
+    ) {
+        let (state, context) = (self.state, lane.context);
+        let is_narrowed = state.config.only.is_some() || state.config.after != 0;
+        queued.is_skipped = is_narrowed && self.is_skipped(&queued.job);
+        if queued.is_skipped || context.is_dead.load(Relaxed) {
+            return;
+        }
+        let mut fault = None;
+        if context.stalled_lanes.load(Relaxed) != 0 {
+            fault = settle::catch_up(state, driver, context);
+        }
+        if is_narrowed && fault.is_none() && patience(&queued.job) == Patience::Full {
+            fault = self.wait_for_skipped_work(driver, lane, queued.status);
+        }
+        if let Some(code) = fault {
+            failure::fault(
+                self,
+                Fault {
+                    hook,
+                    code,
+                    context: Some(context),
+                    launch: None,
+                },
+            );
+        }
+    }
+
+    fn is_skipped(&self, job: &Job) -> bool {
+        let to_skip = &self.state.launches_to_skip;
+        let is_early = to_skip.load(Relaxed) != 0
+            && (!job.is_launch()
+                || to_skip
+                    .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+                    .is_ok());
+        let is_selected = self.state.config.only.is_none()
+            || match job {
+                Job::Kernel(kernel) => kernel.is_selected,
+                Job::Graph(graph) => graph.nodes.iter().any(|node| node.kernel.is_selected),
+                Job::Transfer | Job::Barrier => false,
+            };
+        // What may block still gets its probe, which keeps later waits short.
+        (is_early || !is_selected) && patience(job) == Patience::Full
+    }
+
+    fn wait_for_skipped_work(
+        &mut self,
+        driver: &Driver,
+        lane: &Lane,
+        status: Status,
+    ) -> Option<i32> {
+        let skipped = self
+            .state
+            .lanes
+            .stream_position(self.stream_name(driver, lane.stream));
+        if skipped.is_reached() {
+            return None;
+        }
+        let number = lane.books().ledger.begun();
+        let patience = if self.skipped_work_timed_out {
+            Patience::None
+        } else {
+            Patience::Full
+        };
+        match settle::settle(self.state, driver, lane, number, status, patience) {
+            Outcome::Done => skipped.confirm(),
+            Outcome::TimedOut => self.skipped_work_timed_out = true,
+            Outcome::Unconfirmed => {}
+            Outcome::Fault(code) => return Some(code),
+        }
+        None
+    }
+
+    /// The result that the program should get: in `sync` mode, a launch returns its own fault.
+    #[inline]
+    pub(super) fn accept_work(
+        &mut self,
+        hook: &'static Hook,
+        queued: &mut Queued,
+        work: &Work,
+    ) -> i32 {
+        let state = self.state;
+        if queued.job.is_launch() {
+            self.launched();
+        }
+        let (Some(driver), Some((lane, number))) = (driver::get(), &queued.place) else {
+            if queued.status == Status::Capturing {
+                self.capture(queued, work);
+            }
+            return error::SUCCESS;
+        };
+        let mode = state.mode();
+        let is_done = matches!(work, Work::BlockingTransfer)
+            || mode != Mode::Sync && self.is_blocking_launch(&queued.job);
+        let marks = mode == Mode::Markers && !is_done && queued.job.can_fault();
+        let marked = if marks {
+            markers::mark(state, driver, lane, *number, queued.status)
+        } else {
+            None
+        };
+        lane.books().ledger.accept(marked);
+
+        if let Some(ahead) = queued.ahead.take() {
+            if is_done {
+                ahead.confirm()
+            } else {
+                lane.add_prerequisite(*number, ahead)
+            }
+        }
+        if is_done {
+            lane.confirm(*number);
+        }
+        if is_done || mode != Mode::Sync || queued.is_skipped {
+            return error::SUCCESS;
+        }
+        let patience = if matches!(queued.job, Job::Transfer) && self.transfer_timed_out {
+            Patience::None
+        } else {
+            patience(&queued.job)
+        };
+        match settle::settle(state, driver, lane, *number, queued.status, patience) {
+            Outcome::Done | Outcome::Unconfirmed => {}
+            Outcome::TimedOut => match &queued.job {
+                Job::Kernel(kernel) => kernel.has_timed_out.store(true, Relaxed),
+                Job::Graph(graph) => graph.has_timed_out.store(true, Relaxed),
+                Job::Transfer | Job::Barrier => self.transfer_timed_out = true,
+            },
+            Outcome::Fault(code) => {
+                failure::fault(
+                    self,
+                    Fault {
+                        hook,
+                        code,
+                        context: Some(lane.context),
+                        launch: queued.in_flight(work),
+                    },
+                );
+                if queued.job.is_launch() {
+                    return code;
+                }
+            }
+        }
+        error::SUCCESS
+    }
+
+    fn is_blocking_launch(&self, job: &Job) -> bool {
+        self.state.startup.launches_block()
+            && matches!(job, Job::Kernel(kernel) if !kernel.is_collective)
+    }
+
+    #[cold]
+    pub(super) fn refuse_work(
+        &mut self,
+        hook: &'static Hook,
+        queued: &Queued,
+        work: &Work,
+        code: i32,
+    ) {
+        // Under `CUDA_LAUNCH_BLOCKING` the error may be the launch's own. Otherwise it never ran.
+        let may_have_run =
+            error::is_fatal(code) && self.state.startup.launches_block() && queued.job.is_launch();
+        if let Some((lane, _)) = &queued.place {
+            let ledger = &mut lane.books().ledger;
+            if may_have_run {
+                ledger.accept(None)
+            } else {
+                ledger.cancel()
+            }
+        }
+        if error::is_fatal(code) {
+            let context = queued.place.as_ref().map(|(lane, _)| lane.context);
+            failure::fault(
+                self,
+                Fault {
+                    hook,
+                    code,
+                    context,
+                    launch: queued.in_flight(work).filter(|_| may_have_run),
+                },
+            );
+        }
+    }
+
+    #[cold]
+    fn capture(&mut self, queued: &Queued, work: &Work) {
+        let id = driver::get()
+            .and_then(|driver| driver.capture_id(queued.stream).ok())
+            .unwrap_or(0);
+        let graphs = &self.state.graphs;
+        match (&queued.job, work) {
+            (Job::Kernel(kernel), Work::Kernel(launch)) => {
+                let node = self.graph_node(kernel, launch);
+                graphs.capture(id, |graph| graph.push(node));
+            }
+            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child)),
+            (_, Work::Barrier) => graphs.capture(id, |graph| graph.may_block = true),
+            _ => {}
+        }
+    }
+
+    pub(super) fn graph_node(
+        &mut self,
+        kernel: &'static Launchable,
+        launch: &KernelLaunch,
+    ) -> Node {
+        let words = arguments::words(kernel, launch);
+        let stack = self.walker.capture();
+        let allocations = lock(&self.state.allocations);
+        let pointers = words.iter().filter_map(|word| {
+            let allocation = allocations.live_at(word.value)?.clone();
+            Some(CapturedPointer {
+                argument: word.argument,
+                offset: (word.value - allocation.start) as u64,
+                allocation,
+            })
+        });
+        Node {
+            kernel,
+            shape: launch.shape,
+            stack,
+            thread: self.thread,
+            added: Moment::now(),
+            pointers: pointers.collect(),
+        }
+    }
+}
+
+impl Queued {
+    /// A kernel launch whose arguments can still be read.
+    fn in_flight(&self, work: &Work) -> Option<(&'static Launchable, KernelLaunch)> {
+        match (&self.job, work) {
+            (Job::Kernel(kernel), Work::Kernel(launch)) => Some((kernel, *launch)),
+            _ => None,
+        }
+    }
+
+    pub fn is_in_lane(&self) -> bool {
+        self.place.is_some()
+    }
+}
+
+#[inline]
+fn patience(job: &Job) -> Patience {
+    let may_block = match job {
+        Job::Kernel(kernel) => kernel.is_collective || kernel.has_timed_out.load(Relaxed),
+        Job::Graph(graph) => graph.may_block || graph.has_timed_out.load(Relaxed),
+        Job::Transfer => false,
+        Job::Barrier => true,
+    };
+    if may_block {
+        Patience::None
+    } else {
+        Patience::Full
+    }
+}

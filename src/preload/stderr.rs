@@ -1,0 +1,75 @@
+//! Writes to standard error, unless descriptor 2 has become one of the program's own files.
+
+use std::io::IsTerminal;
+use std::sync::OnceLock;
+
+use super::guard;
+
+/// What descriptor 2 was when the process started, if it was open.
+static AT_START: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+fn status(descriptor: i32) -> Option<libc::stat> {
+    // SAFETY: zeros are a valid `stat`, and the pointer is to a live one.
+    unsafe {
+        let mut status = std::mem::zeroed();
+        (libc::fstat(descriptor, &mut status) == 0).then_some(status)
+    }
+}
+
+fn identity(descriptor: i32) -> Option<(u64, u64)> {
+    status(descriptor).map(|status| (status.st_dev, status.st_ino))
+}
+
+pub fn remember() {
+    AT_START.get_or_init(|| identity(2));
+}
+
+/// A program that closes descriptor 2 gets it back from its next `open`, and a report there would
+/// corrupt its data. So a changed descriptor must look like a deliberate redirection.
+fn is_for_messages() -> bool {
+    let Some(now) = status(2) else {
+        return false;
+    };
+    let id = Some((now.st_dev, now.st_ino));
+    match *AT_START.get_or_init(|| id) {
+        None => return false,
+        at_start if at_start == id => return true,
+        Some(_) => {}
+    }
+    // SAFETY: these only read the flags of a descriptor.
+    let (own, open) = unsafe { (libc::fcntl(2, libc::F_GETFD), libc::fcntl(2, libc::F_GETFL)) };
+    // `dup2` clears close-on-exec, and its source is usually still open.
+    let is_duplicate = || (0..256).any(|other| other != 2 && identity(other) == id);
+    let is_log = now.st_mode & libc::S_IFMT == libc::S_IFREG && open & libc::O_APPEND != 0;
+    own & libc::FD_CLOEXEC == 0 && (is_log || is_duplicate() || std::io::stderr().is_terminal())
+}
+
+pub fn wants_colour() -> bool {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    std::io::stderr().is_terminal()
+        && set("NO_COLOR").is_none()
+        && set("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// One write, so that the reports of several ranks do not interleave.
+pub fn write(text: &str) {
+    if !is_for_messages() {
+        return;
+    }
+    guard::uncancellable(|| {
+        guard::without_write_signals(|| {
+            let mut rest = text.as_bytes();
+            while !rest.is_empty() {
+                // SAFETY: the pointer and length are those of a live slice.
+                let written = unsafe { libc::write(2, rest.as_ptr().cast(), rest.len()) };
+                match usize::try_from(written) {
+                    Ok(written @ 1..) => rest = &rest[written..],
+                    Err(_)
+                        if std::io::Error::last_os_error().kind()
+                            == std::io::ErrorKind::Interrupted => {}
+                    _ => break,
+                }
+            }
+        })
+    });
+}
