@@ -148,6 +148,7 @@ impl Job {
         };
         let mut rows = Rows::default();
         rows.add("what", [gist(failure)]);
+        rows.add("fix", [failure.diagnosis.fix.clone()]);
         rows.add("trace", [usable_path(&root.path)]);
         lay_out(
             &format!("{} {outcome}: {}", name(process), rows::headline(failure)),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::location;
 use super::rows::Rows;
-use super::text::{counted, number, short_path};
+use super::text::{clip, counted, number, short_path};
 use crate::config::Mode;
 use crate::cuda::kernel_name::shorten;
 use crate::trace::{Failure, Kernel, Launch, Trace};
@@ -92,13 +92,20 @@ pub fn unfinished(rows: &mut Rows, failure: &Failure, heading: &str) {
     }
 }
 
-/// Suspects that read alike, with their counts. Those given a bad pointer come first, so that
-/// they are on screen, and the rest stay oldest first.
+/// Suspects that read alike, with their counts. Those that the diagnosis names or that were given
+/// a bad pointer come first, so that they are on screen, and the rest stay oldest first.
 fn grouped(failure: &Failure) -> Vec<(String, u64)> {
+    let advice = clip(&failure.diagnosis.fix, 400);
+    let is_named = |launch: &Launch| {
+        let name = kernel_name(&launch.kernel);
+        [":", ",", " "]
+            .iter()
+            .any(|after| advice.contains(&format!(" {name}{after}")))
+    };
     let mut suspects: Vec<_> = failure
         .suspects
         .iter()
-        .map(|launch| (true, launch))
+        .map(|launch| (!is_named(launch), launch))
         .collect();
     for finding in &failure.facts.pointers {
         if let Some((unremarkable, _)) = suspects.get_mut(finding.suspect) {

@@ -125,6 +125,16 @@ fn candidates_are_grouped_and_say_what_is_missing() {
 }
 
 #[test]
+fn the_candidate_that_the_fix_names_is_on_screen() {
+    let mut trace = trace();
+    let failure = &mut trace.failures[0];
+    failure.attribution = Attribution::Candidates;
+    failure.suspects = from((0..9).map(|n| launch(&format!("k{n}"), 1)).collect());
+    failure.diagnosis.fix = "if it was k7: check the labels".into();
+    assert_has(&report(&trace), &["(candidates)\n           1 x k7, "]);
+}
+
+#[test]
 fn the_call_that_started_cuda_is_shown_once() {
     let mut trace = trace();
     trace.init =
