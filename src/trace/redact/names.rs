@@ -97,8 +97,11 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
             "threads" => alias_fields(record, &["name"], "thread", scrubber),
             _ => {}
         }
-        for field in ["file", "library", "path", "program"] {
-            alias_file(text(record, field), scrubber);
+        // A public library's source files are public too.
+        if !is_public_file(text(record, "library")) {
+            for field in ["file", "library", "path", "program"] {
+                alias_file(text(record, field), scrubber);
+            }
         }
     });
 }
