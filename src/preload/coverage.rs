@@ -7,7 +7,8 @@ use super::fork::Inherited;
 use super::hooks::{self, Layer};
 use super::loader::arrival::INTERESTING;
 use super::loader::object::{self, Object};
-use super::loader::resolve;
+use super::loader::{dlsym, resolve};
+use super::recorder::code::file_holding;
 use super::stack::python;
 use super::startup;
 use crate::cuda::Version;
@@ -169,20 +170,32 @@ pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
             _ => {}
         }
     }
-    if startup::first_init().is_none()
-        && users.iter().any(|user| user.is_driver)
-        && driver_has_run()
-    {
-        add(
-            "CUDA was started by a path that cudatrace does not see",
-            None,
-            true,
-        );
-    }
     if let Some(why) = python::unsupported() {
         add(&why, None, false);
     }
+    if users.iter().any(|user| user.is_driver) {
+        gaps.extend(way_around_us());
+    }
     gaps
+}
+
+fn way_around_us() -> Option<Gap> {
+    let (what, library) = match dlsym::silent_wrapper_ahead() {
+        Some(wrapper) => (
+            "it answers dlsym ahead of cudatrace; put cudatrace first in LD_PRELOAD",
+            file_holding(wrapper),
+        ),
+        None if startup::first_init().is_none() && driver_has_run() => (
+            "the driver was loaded, and may have been called by a path that cudatrace does not see",
+            None,
+        ),
+        None => return None,
+    };
+    Some(Gap {
+        what: what.into(),
+        library,
+        launches_may_be_missed: true,
+    })
 }
 
 /// Merely linking the driver is no sign of use. It has run if it has opened a device, and it may

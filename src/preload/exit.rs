@@ -89,11 +89,11 @@ fn conclude(state: &State, ending: Ending) {
         _ if ending == Ending::Exit(0) || reporter.has_seen_fault => None,
         None => state
             .tolerated
-            .take_likeliest()
+            .take_likeliest(state)
             .or_else(|| failure::silent_failure(state, &mut reporter)),
         Some((time_us, code)) => state
             .tolerated
-            .take_likeliest()
+            .take_likeliest(state)
             .filter(|later| later.failure.time_us > time_us && later.failure.error.code != code),
     };
     match unexplained {

@@ -13,11 +13,12 @@ use crate::trace::{Cause, Certainty, Diagnosis, Kernel};
 
 /// Code for another GPU surfaces under these codes, depending on the runtime and on lazy loading.
 /// 0 is a library found to have no code after the process failed.
-const SYMPTOMS: [i32; 6] = [
+const SYMPTOMS: [i32; 7] = [
     NO_KERNEL_IMAGE,
     INVALID_DEVICE_FUNCTION,
     INVALID_PTX,
     INVALID_IMAGE,
+    INVALID_HANDLE,
     NOT_FOUND,
     SUCCESS,
 ];

@@ -6,6 +6,7 @@
 mod facts;
 mod libraries;
 mod pointers;
+mod progress;
 mod publish;
 pub mod suspects;
 mod tolerated;
@@ -17,7 +18,7 @@ pub use libraries::silent_failure;
 pub use publish::{Incident, Reporter, describe_process, reporter};
 pub use tolerated::{ThreadErrors, Tolerated, launched, succeeded};
 
-use super::hooks::request::{KernelLaunch, Request, Work};
+use super::hooks::request::{KernelLaunch, Registration, Request, Work};
 use super::hooks::{Hook, Layer};
 use super::recorder::Recorder;
 use super::recorder::code::Code;
@@ -142,6 +143,10 @@ pub fn failed(recorder: &mut Recorder, failed: Failed) {
             recorder.errors.reported(code);
             bad_ordinal(recorder, &failed, ordinal);
         }
+        Request::Register(Registration::Kernel { host_function, .. }) => {
+            recorder.errors.unresolved_kernel = host_function;
+            tolerated::tolerate(recorder, &failed);
+        }
         _ => tolerated::tolerate(recorder, &failed),
     }
 }
@@ -172,7 +177,16 @@ fn bad_ordinal(recorder: &mut Recorder, failed: &Failed, ordinal: i32) {
 fn refused_launch(recorder: &mut Recorder, failed: &Failed, stream: usize, work: Work) {
     let state = recorder.state;
     let kernel = if let Work::Kernel(launch) = work {
-        Some((recorder.kernel(failed.handles), launch))
+        // nvcc 13's stubs launch the null handle when they could not get their own.
+        let handles = if failed.handles == Handles::default() {
+            Handles {
+                driver: 0,
+                runtime: recorder.errors.unresolved_kernel,
+            }
+        } else {
+            failed.handles
+        };
+        Some((recorder.kernel(handles), launch))
     } else {
         None
     };

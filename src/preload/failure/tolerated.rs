@@ -4,14 +4,16 @@ use std::ptr;
 use std::sync::Mutex;
 
 use super::facts::{self, Subject};
+use super::progress::Progress;
 use super::{Failed, Incident, reporter};
 use crate::cuda::error;
 use crate::preload::fork::lock;
 use crate::preload::guard;
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{MemoryRequest, Request};
+use crate::preload::hooks::request::{CodeRequest, MemoryRequest, Request};
 use crate::preload::recorder::Recorder;
 use crate::preload::recorder::history::Site;
+use crate::preload::state::State;
 use crate::trace::{EarlierError, ErrorCode, Trigger};
 
 const KEPT: usize = 32;
@@ -19,11 +21,36 @@ const KEPT: usize = 32;
 struct Entry {
     hook: &'static Hook,
     incident: Incident,
+    /// When it was last returned.
+    seen_at: Progress,
+    /// The call only asked about code, and needed none.
+    is_query: bool,
 }
 
 impl Entry {
     fn code(&self) -> i32 {
         self.incident.failure.error.code
+    }
+
+    /// Frameworks try these, and take another way when the answer is no.
+    fn may_be_a_trial(&self) -> bool {
+        self.is_query
+            || matches!(
+                self.code(),
+                error::INVALID_VALUE
+                    | error::INVALID_CONTEXT
+                    | error::NOT_FOUND
+                    | error::NOT_PERMITTED
+                    | error::NOT_SUPPORTED
+            )
+    }
+
+    /// The process as a whole got over it, although its own thread gave no sign of that.
+    fn is_outlived(&self, state: &State, now: &Progress) -> bool {
+        if error::is_startup(self.code()) {
+            return need(self.hook) == Need::Looks && now.has_computed_since(&self.seen_at);
+        }
+        now.has_launched_since(&self.seen_at, state, self.incident.site.thread)
     }
 }
 
@@ -40,7 +67,8 @@ impl Tolerated {
 
     /// The one most likely to have brought the process down: CUDA failing to start explains all
     /// that follows, and a failed allocation often comes back as some library's own error.
-    pub fn take_likeliest(&self) -> Option<Incident> {
+    pub fn take_likeliest(&self, state: &State) -> Option<Incident> {
+        let now = Progress::now(state);
         let weight = |entry: &Entry| {
             (
                 error::is_startup(entry.code()),
@@ -49,6 +77,7 @@ impl Tolerated {
         };
         std::mem::take(&mut *lock(&self.0))
             .into_iter()
+            .filter(|entry| !entry.is_outlived(state, &now))
             .max_by_key(weight)
             .map(|entry| entry.incident)
     }
@@ -71,6 +100,8 @@ pub struct ThreadErrors {
     pub call_saw_fault: bool,
     /// The last driver call that failed inside the present runtime call.
     pub inner: Option<Subject>,
+    /// The last host function that the runtime could give no handle for.
+    pub unresolved_kernel: usize,
     last: Option<LastError>,
     /// The thread may have entries in [`Tolerated`], or a last error that no launch has followed.
     outstanding: bool,
@@ -118,17 +149,38 @@ pub fn tolerate(recorder: &mut Recorder, failed: &Failed) {
     }
 }
 
+/// How much a call shows that the program cannot do without a GPU.
+#[derive(PartialEq, PartialOrd)]
+enum Need {
+    Looks,
+    Uses,
+    Selects,
+}
+
+fn need(hook: &Hook) -> Need {
+    match hook.api() {
+        "cuInit"
+        | "cuDeviceGetCount"
+        | "cudaGetDeviceCount"
+        | "cudaGetLastError"
+        | "cudaPeekAtLastError" => Need::Looks,
+        "cudaSetDevice" => Need::Selects,
+        _ => Need::Uses,
+    }
+}
+
 fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
     let state = recorder.state;
-    let selects_device = |hook: &Hook| hook.name.ends_with("SetDevice");
+    let seen_at = Progress::now(state);
     // Once CUDA has failed to start every call says so. The first is kept, unless a later one
     // shows that the program needed a GPU and was not just looking for one.
     if error::is_startup(failed.code) {
-        let is_as_good = |entry: &Entry| {
-            entry.code() == failed.code
-                && (selects_device(entry.hook) || !selects_device(failed.hook))
+        let mut entries = lock(&state.tolerated.0);
+        let is_as_good = |entry: &&mut Entry| {
+            entry.code() == failed.code && need(entry.hook) >= need(failed.hook)
         };
-        if lock(&state.tolerated.0).iter().any(is_as_good) {
+        if let Some(entry) = entries.iter_mut().find(is_as_good) {
+            entry.seen_at = seen_at;
             return;
         }
     }
@@ -154,10 +206,13 @@ fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
     entries.push(Entry {
         hook: failed.hook,
         incident,
+        seen_at,
+        is_query: matches!(failed.request, Request::Code(CodeRequest::About { .. })),
     });
 }
 
-/// A thread has recovered from an error when the same call, or any allocation, then works.
+/// A thread has recovered from an error when the same call then works, or it finds another way.
+/// Waits and frees show nothing, because a failing program makes them too.
 #[cold]
 pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request) {
     let allocates = matches!(
@@ -173,8 +228,11 @@ pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request
         recorder.errors.last = None;
         return;
     }
+    let carries_on = allocates || matches!(request, Request::Queue { .. });
     let is_recovered = |entry: &Entry| {
-        ptr::eq(entry.hook, hook) || allocates && entry.code() == error::OUT_OF_MEMORY
+        ptr::eq(entry.hook, hook)
+            || allocates && entry.code() == error::OUT_OF_MEMORY
+            || carries_on && entry.may_be_a_trial()
     };
     lock(&recorder.state.tolerated.0)
         .retain(|entry| entry.incident.site.thread != recorder.thread || !is_recovered(entry));

@@ -10,6 +10,7 @@ use super::request::{
     Out, Registration, Request, Shape, Text, Work,
 };
 use super::{Hook, Layer, Words, enter_export};
+use crate::preload::coverage;
 
 macro_rules! hooks {
     ($($layer:ident { $($($name:ident)|+ ($($argument:pat),*) => $request:expr;)* })*) => {
@@ -92,10 +93,17 @@ hooks! {
         cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(function, x, y, z, bx, by, bz, shared, stream, arguments) => launch(stream, function, shape([x, y, z], [bx, by, bz], shared), arguments, 0);
         cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config, function, arguments, extra) => configured_launch(Layer::Driver, config, function, arguments, extra);
         cuGraphLaunch | cuGraphLaunch_ptsz(graph, stream) => Queue { stream, work: Work::Graph(graph) };
+        // These deprecated forms get their shape from earlier calls. Like copies, they count as work
+        // that is known by its call, so that their faults are not pinned on another kernel.
+        cuLaunch | cuLaunchGrid() => transfer(0);
+        cuLaunchGridAsync(_, _, _, stream) => transfer(stream);
+        cuLaunchCooperativeKernelMultiDevice() => launch_on_many_devices();
 
         cuMemcpy | cuMemcpy_ptds | cuMemcpyHtoD_v2 | cuMemcpyHtoD_v2_ptds | cuMemcpyDtoD_v2 | cuMemcpyDtoD_v2_ptds
             | cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds
             | cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds | cuMemcpyPeer | cuMemcpyPeer_ptds | cuMemcpy3DPeer | cuMemcpy3DPeer_ptds
+            | cuMemcpyDtoA_v2 | cuMemcpyDtoA_v2_ptds | cuMemcpyAtoD_v2 | cuMemcpyAtoD_v2_ptds | cuMemcpyAtoA_v2 | cuMemcpyAtoA_v2_ptds
+            | cuMemcpyHtoA_v2 | cuMemcpyHtoA_v2_ptds | cuMemcpyAtoH_v2 | cuMemcpyAtoH_v2_ptds
             | cuMemsetD8_v2 | cuMemsetD8_v2_ptds | cuMemsetD16_v2 | cuMemsetD16_v2_ptds | cuMemsetD32_v2 | cuMemsetD32_v2_ptds
             | cuMemsetD2D8_v2 | cuMemsetD2D8_v2_ptds | cuMemsetD2D16_v2 | cuMemsetD2D16_v2_ptds | cuMemsetD2D32_v2 | cuMemsetD2D32_v2_ptds() => transfer(0);
         cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds(_, _, bytes) => if bytes == 0 { Other } else { Queue { stream: 0, work: Work::BlockingTransfer } };
@@ -105,9 +113,13 @@ hooks! {
         cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz | cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz | cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz(_, stream) => transfer(stream);
         cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz | cuMemsetD2D8Async | cuMemsetD2D8Async_ptsz | cuMemsetD2D16Async | cuMemsetD2D16Async_ptsz
             | cuMemsetD2D32Async | cuMemsetD2D32Async_ptsz(_, _, _, _, _, stream) => transfer(stream);
-        cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz(_, _, _, _, stream) => transfer(stream);
+        cuMemcpy3DWithAttributesAsync | cuMemcpy3DWithAttributesAsync_ptsz(_, _, stream) => transfer(stream);
+        cuMemcpy3DBatchAsync | cuMemcpy3DBatchAsync_ptsz | cuMemcpyWithAttributesAsync | cuMemcpyWithAttributesAsync_ptsz
+            | cuMemcpyHtoAAsync_v2 | cuMemcpyHtoAAsync_v2_ptsz | cuMemcpyAtoHAsync_v2 | cuMemcpyAtoHAsync_v2_ptsz
+            | cuMemBatchDecompressAsync | cuMemBatchDecompressAsync_ptsz(_, _, _, _, stream) => transfer(stream);
         cuMemcpyBatchAsync | cuMemcpyBatchAsync_ptsz(_, _, _, _, _, _, _, _, stream) => transfer(stream);
-        cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz(_, _, _, _, _, _, _, stream) => transfer(stream);
+        cuMemcpyBatchAsync_v2 | cuMemcpyBatchAsync_v2_ptsz | cuMemPrefetchBatchAsync | cuMemPrefetchBatchAsync_ptsz
+            | cuMemDiscardAndPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync_ptsz(_, _, _, _, _, _, _, stream) => transfer(stream);
         cuMemPrefetchAsync | cuMemPrefetchAsync_ptsz(_, _, device, stream) => Queue { stream, work: Work::Transfer { ordinal: Some(device as i32) } };
         cuMemPrefetchAsync_v2 | cuMemPrefetchAsync_v2_ptsz(_, _, location, _, stream) => Queue { stream, work: Work::Transfer { ordinal: device_of(location) } };
         cuMemAdvise(_, _, _, device) => NameDevice { ordinal: device as i32 };
@@ -231,6 +243,12 @@ fn transfer(stream: usize) -> Request {
         stream,
         work: Work::Transfer { ordinal: None },
     }
+}
+
+fn launch_on_many_devices() -> Request {
+    let what = "launches by cuLaunchCooperativeKernelMultiDevice are not followed";
+    coverage::note(what.into(), true);
+    Other
 }
 
 /// A `CUmemLocation` is a type, where 1 is a device, and then an id.

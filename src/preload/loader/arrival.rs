@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::object::{self, Import, Object, Symbols};
-use super::{resolve, wrap};
+use super::{dlsym, resolve, wrap};
 use crate::config::Config;
 use crate::preload::coverage::{self, StaticRuntime};
 use crate::preload::hooks::{self, HOOKS, Hook, Layer};
@@ -50,14 +50,17 @@ fn examine(object: Object) {
     let Some(symbols) = object.symbols().filter(|_| guard::is_tracing()) else {
         return;
     };
+    let is_driver = symbols.soname() == Some(resolve::DRIVER_SONAME);
     let mut could_load_the_driver = false;
     for import in symbols.imports(INTERESTING) {
         could_load_the_driver |= matches!(import.name, b"dlopen" | b"dlsym");
         if let Some(hook) = hooks::named(import.name) {
             bind(object, &symbols, &import, hook);
+        } else if import.name == b"dlsym" && !is_driver {
+            bind_dlsym(object, &import);
         }
     }
-    if symbols.soname() == Some(resolve::DRIVER_SONAME) {
+    if is_driver {
         driver::forget();
         // If no call ever reaches us, `cudatrace run` should hear of that too.
         state::get();
@@ -66,32 +69,62 @@ fn examine(object: Object) {
     }
 }
 
-/// Makes an import reach the implementation that it would have had without us.
+/// Makes an import reach the implementation that it would have had without us, through a hook.
 ///
 /// One exported symbol cannot serve two runtimes, and the return address cannot tell their callers
 /// apart once a compiler has made a tail call.
 fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook) {
     let current = import.current();
     let unbound = import.lazy && object.contains(current);
-    if current != hook.export() && !(unbound && resolve::is_bound_to_us(hook)) {
+    if current != hook.export() && !resolve::is_bound_to_us(hook) {
         return;
     }
     let version = symbols.needed_version(import);
-    let target = match resolve::for_caller(object, hook, version) {
-        Some(real) => wrap::wrapper(hook, real),
-        // Programs test a weak import to learn whether CUDA is there.
-        None if import.weak && !import.lazy => 0,
-        None => match resolve::anywhere(hook, version) {
+    let target = if current == hook.export() || unbound {
+        match resolve::for_caller(object, hook, version) {
             Some(real) => wrap::wrapper(hook, real),
-            None => return,
-        },
+            // Programs test a weak import to learn whether CUDA is there.
+            None if import.weak && !import.lazy => 0,
+            None => match resolve::anywhere(hook, version) {
+                Some(real) => wrap::wrapper(hook, real),
+                None => return,
+            },
+        }
+    } else if !object.contains(current) && resolve::is_definition(hook, current) {
+        // `RTLD_DEEPBIND` has put the object's own dependencies ahead of us.
+        wrap::wrapper(hook, current)
+    } else {
+        return;
     };
+    // Nothing tells whether a lazy import is going to be bound deeply. Where that would change its
+    // implementation, the loader is left to choose.
+    let is_left_to_loader =
+        unbound && target == hook.export() && resolve::depends_on_scope(object, hook, version);
     // SAFETY: the target makes the same call, and no other thread is using the object yet.
-    if target != hook.export() && !unsafe { object.redirect(import, target) } {
+    if target != current && !is_left_to_loader && !unsafe { object.redirect(import, target) } {
         coverage::note(
             format!("a call to {} may reach another copy of CUDA", hook.name),
             false,
         );
+    }
+}
+
+/// Under `RTLD_DEEPBIND` an object gets glibc's `dlsym`, and would look the driver up unseen.
+fn bind_dlsym(object: Object, import: &Import) {
+    let current = import.current();
+    if current == dlsym::address() || object.is_program() {
+        return;
+    }
+    // With another wrapper about, ours might lead to it where the object would have gone around it.
+    let Some(system) = dlsym::only_other() else {
+        return;
+    };
+    let unbound = import.lazy && object.contains(current);
+    let has_its_own = || object.symbols()?.definition(b"dlsym");
+    if current == system || unbound && has_its_own().is_none() {
+        // SAFETY: ours ends in the same function, and no other thread is using the object yet.
+        // If this fails, the coverage check finds the slot as it was.
+        unsafe { object.redirect(import, dlsym::address()) };
     }
 }
 

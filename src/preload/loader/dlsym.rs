@@ -7,14 +7,16 @@
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::transmute;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{object, resolve, wrap};
 use crate::preload::guard;
 use crate::preload::hooks::{self, Hook};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+static WAS_ASKED_FOR_CUDA: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(naked)]
 #[cfg_attr(interpose, unsafe(no_mangle))]
@@ -59,6 +61,7 @@ unsafe extern "C" fn look_up_hooked(
     name: *const c_char,
     caller: usize,
 ) -> *mut c_void {
+    WAS_ASKED_FOR_CUDA.store(true, Relaxed);
     // SAFETY: these are the caller's own arguments to `dlsym`.
     let (found, hook) = unsafe {
         (
@@ -131,6 +134,30 @@ fn next() -> Dlsym {
     cached(&NEXT, || unsafe {
         std::hint::black_box(system()(libc::RTLD_NEXT, c"dlsym".as_ptr()))
     })
+}
+
+pub fn address() -> usize {
+    dlsym as *const () as usize
+}
+
+/// The `dlsym` that the loader gives to every ordinary caller.
+fn first() -> usize {
+    static FIRST: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: the argument is a C string.
+    cached(&FIRST, || unsafe {
+        std::hint::black_box(system()(libc::RTLD_DEFAULT, c"dlsym".as_ptr()))
+    }) as usize
+}
+
+/// glibc's `dlsym`, if ours is its only wrapper.
+pub fn only_other() -> Option<usize> {
+    let system = system() as usize;
+    (first() == address() && next() as usize == system).then_some(system)
+}
+
+/// A wrapper ahead of ours that has never passed on a look-up of CUDA.
+pub fn silent_wrapper_ahead() -> Option<usize> {
+    Some(first()).filter(|first| *first != address() && !WAS_ASKED_FOR_CUDA.load(Relaxed))
 }
 
 /// A look-up of our own, as the loader would make it. It leaves no `dlerror` behind.

@@ -16,6 +16,13 @@ pub fn for_caller(caller: Object, hook: &Hook, version: Option<&CStr>) -> Option
     global(hook, version).or_else(|| among_dependencies(caller, hook, version))
 }
 
+/// Whether `RTLD_DEEPBIND`, which searches in the other order, would give another function.
+pub fn depends_on_scope(caller: Object, hook: &Hook, version: Option<&CStr>) -> bool {
+    global(hook, version).is_some_and(|global| {
+        among_dependencies(caller, hook, version).is_some_and(|own| own != global)
+    })
+}
+
 /// For a caller that is unknown, or that leans on a library loaded along with it.
 pub fn anywhere(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
     global(hook, version).or_else(|| object::find_map(|object| defined_in(object, hook, version)))
