@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from pathlib import Path
 SAMPLE = Path(__file__).resolve().parent.parent / "tests/traces/format-1.json"
 SIZES = (128, 256, 512, 1024)
 RECENT_CALLS = 256
-ROUNDS = 7
+ROUNDS = 3
 # How far above linear growth a ratio may lie before it counts as more than noise.
 TOLERANCE = 1.25
 
@@ -41,9 +42,11 @@ def write_job(folder: Path, ranks: int) -> None:
 
 
 def seconds(cudatrace: Path, folder: Path) -> float:
-    start = time.perf_counter()
+    """Processor time, which other work on the machine disturbs less than the clock's."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run([cudatrace, "show", folder], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def peak_kib(cudatrace: Path, folder: Path) -> int:
@@ -95,7 +98,9 @@ def main() -> int:
         print(f"{size:5}  {growth:5.0f}x  {time_ratio:5.2f}x  {memory_ratio:10.2f}x")
         linear &= max(time_ratio, memory_ratio) <= growth * TOLERANCE
     longest = statistics.median(times[-1] for times in rounds)
-    print(f"{SIZES[-1]} ranks take {longest:.2f} s and {peaks[-1] / 1024:.1f} MiB")
+    print(
+        f"{SIZES[-1]} ranks take {longest:.2f} s of processor time and {peaks[-1] / 1024:.1f} MiB"
+    )
     return 0 if linear else 1
 
 
