@@ -15,7 +15,7 @@ use super::fork::lock;
 use super::recorder::history::PastCall;
 use super::recorder::kernels::Launchable;
 use super::state::State;
-use super::{guard, stderr};
+use super::{guard, stderr, thread};
 use crate::trace::redact::Redactor;
 use crate::trace::{CallRecord, environment, write};
 
@@ -30,6 +30,8 @@ struct Log {
     path: Option<PathBuf>,
     written_bytes: u64,
     is_closed: bool,
+    /// Threads that have reported a failure from inside a call, which is logged when it returns.
+    failing_threads: Vec<u32>,
     /// Redacted, by the kernel's address.
     names: HashMap<usize, String>,
 }
@@ -40,14 +42,26 @@ impl CallLog {
         if !log.is_closed {
             log.waiting.push(call);
         }
-        if log.waiting.len() >= BATCH {
+        let has_failed = log.failing_threads.contains(&call.thread);
+        // Nothing flushes after the exit handler, but other handlers may still make calls.
+        if log.waiting.len() >= BATCH || has_failed || state.watchdog.is_stopped() {
+            log.failing_threads.retain(|thread| *thread != call.thread);
             guard::heavy(|| log.flush(state));
         }
     }
 
-    /// Needs [`guard::heavy`].
+    /// Also has this thread's call in progress written before it returns. Needs [`guard::heavy`].
     pub fn flush(&self, state: &State) {
-        lock(&self.0).flush(state);
+        let mut log = lock(&self.0);
+        log.failing_threads.push(thread::id());
+        log.flush(state);
+    }
+
+    pub fn flush_waiting(&self, state: &State) {
+        let mut log = lock(&self.0);
+        if !log.waiting.is_empty() {
+            guard::heavy(|| log.flush(state));
+        }
     }
 }
 
@@ -93,7 +107,7 @@ impl Log {
         if fitting < lines.len() {
             let megabytes = state.config.log_limit_bytes >> 20;
             return Err(io::Error::other(format!(
-                "it has reached its limit of {megabytes} MB (CUDATRACE_LOG_LIMIT)"
+                "it has reached its limit of {megabytes} MiB (CUDATRACE_LOG_LIMIT)"
             )));
         }
         Ok(())

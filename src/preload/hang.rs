@@ -53,6 +53,10 @@ impl Watchdog {
         });
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(SeqCst)
+    }
+
     /// The driver is shutting down.
     pub fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
@@ -80,8 +84,18 @@ fn request_time(state: &State) -> Option<SystemTime> {
         .ok()
 }
 
-/// How far something had got, and since when it has not got further.
-type Progress = HashMap<usize, (u64, Moment)>;
+/// Something that has not got further.
+#[derive(Clone, Copy)]
+struct Standstill {
+    /// Changes whenever it does get further.
+    position: u64,
+    since: Moment,
+    /// Up to the last sign that it was unfinished, which a program that polls gives now and then.
+    lasted: Duration,
+}
+
+/// By the address of a thread's log or of a lane.
+type Progress = HashMap<usize, Standstill>;
 
 struct Watcher {
     state: &'static State,
@@ -123,28 +137,9 @@ impl Watcher {
         if is_requested || state.config.hang_timeout.is_some() {
             state.watchdog.catch_up(state);
         }
-        let in_calls = state
-            .threads
-            .all()
-            .into_iter()
-            .filter(|log| log.current_call().is_some());
-        self.calls = advance(&self.calls, in_calls.map(|log| (key(log), log.calls())));
-        self.lanes = advance(
-            &self.lanes,
-            state
-                .lanes
-                .all()
-                .iter()
-                .filter_map(|lane| Some((Arc::as_ptr(lane).addr(), busy_at(lane)?))),
-        );
-
-        let longest = self
-            .calls
-            .values()
-            .chain(self.lanes.values())
-            .map(|(_, since)| since.elapsed())
-            .max()
-            .unwrap_or_default();
+        self.observe();
+        let standstills = self.calls.values().chain(self.lanes.values());
+        let longest = standstills.map(|it| it.lasted).max().unwrap_or_default();
         let is_hung = state
             .config
             .hang_timeout
@@ -156,8 +151,33 @@ impl Watcher {
             guard::heavy(|| self.report(Trigger::HangRequest, longest));
         }
         if let Some(log) = &state.call_log {
-            guard::heavy(|| log.flush(state));
+            log.flush_waiting(state);
         }
+    }
+
+    /// Whatever waits for work that is advancing counts as advancing too.
+    fn observe(&mut self) {
+        let lanes = self.state.lanes.all();
+        let seen: Vec<_> = lanes.iter().map(|lane| (lane, is_busy(lane))).collect();
+        let unconfirmed = seen.into_iter().filter_map(|(lane, is_busy)| {
+            let key = Arc::as_ptr(lane).addr();
+            let is_watched = (is_busy || self.lanes.contains_key(&key))
+                && !lane.context.is_dead.load(Relaxed)
+                && !lane.books().ledger.is_idle();
+            is_watched.then(|| (key, position_of(lane, &lanes), is_busy))
+        });
+        self.lanes = advance(&self.lanes, unconfirmed);
+
+        let threads = self.state.threads.all().into_iter();
+        let in_calls = threads
+            .filter(|log| log.current_call().is_some())
+            .map(|log| {
+                let note = lock(&log.blocking).clone();
+                let awaited = note.awaited.lanes().filter(|_| note.call == log.calls());
+                let advanced: u64 = awaited.map(|lane| position_of(&lane, &lanes)).sum();
+                (key(log), log.calls().rotate_left(32) ^ advanced, true)
+            });
+        self.calls = advance(&self.calls, in_calls);
     }
 
     fn report(&self, trigger: Trigger, longest: Duration) {
@@ -169,7 +189,7 @@ impl Watcher {
             .threads
             .all()
             .into_iter()
-            .filter_map(|log| Some((self.calls.get(&key(log))?.1, log)))
+            .filter_map(|log| Some((self.calls.get(&key(log))?.since, log)))
             .min_by_key(|(since, _)| *since);
         let mut incident = Incident::new(
             state,
@@ -236,7 +256,7 @@ impl Watcher {
             report.seconds_in_call = self
                 .calls
                 .get(&key(log))
-                .map(|(_, since)| since.elapsed().as_secs_f64());
+                .map(|call| call.lasted.as_secs_f64());
             let blocking = lock(&log.blocking).clone();
             if report.api.is_some() && blocking.call == log.calls() {
                 report.call.native_stack = native::symbolise(&blocking.native);
@@ -253,34 +273,44 @@ fn key(log: &ThreadLog) -> usize {
     std::ptr::from_ref(log).addr()
 }
 
-fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64)>) -> Progress {
-    let unchanged = |key, progress| {
-        before
-            .get(&key)
-            .copied()
-            .filter(|(old, _)| *old == progress)
+/// Takes each key with its position, and whether it is known to be unfinished just now.
+fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64, bool)>) -> Progress {
+    let standstill = |(key, position, is_busy)| {
+        let unchanged = before.get(&key).filter(|old| old.position == position);
+        let fresh = || Standstill {
+            position,
+            since: Moment::now(),
+            lasted: Duration::ZERO,
+        };
+        let mut standstill = unchanged.copied().or_else(|| bool::then(is_busy, fresh))?;
+        if is_busy {
+            standstill.lasted = standstill.since.elapsed();
+        }
+        Some((key, standstill))
     };
-    now.map(|(key, progress)| {
-        (
-            key,
-            unchanged(key, progress).unwrap_or((progress, Moment::now())),
-        )
-    })
-    .collect()
+    now.filter_map(standstill).collect()
 }
 
-/// How far a lane has got, if it is known to have work left: by a probe, a marker or the program's
-/// own polling.
-fn busy_at(lane: &Lane) -> Option<u64> {
+/// How far a lane has got, together with those that it queues behind.
+fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
+    let mut ahead: Vec<_> = (lane.books().prerequisites.iter())
+        .flat_map(|(_, position)| position.lanes())
+        .collect();
+    ahead.extend(
+        all.iter()
+            .filter(|other| other.shares_stream_with(lane))
+            .cloned(),
+    );
+    let done = |lane: &Lane| lane.books().ledger.done();
+    done(lane) + ahead.iter().map(|lane| done(lane)).sum::<u64>()
+}
+
+/// Whether a lane is known to have work left: by a probe, a marker or the program's own polling.
+fn is_busy(lane: &Lane) -> bool {
     let mut books = lane.books();
-    let landed = markers::landed(&mut books);
-    let awaits_marker = landed.is_some_and(|landed| {
-        books
-            .ledger
-            .latest()
-            .any(|operation| operation.marked.is_some() && operation.number > landed)
+    let awaits_marker = markers::landed(&mut books).is_some_and(|landed| {
+        let mut latest = books.ledger.latest();
+        latest.any(|operation| operation.marked.is_some() && operation.number > landed)
     });
-    let is_busy = lane.was_polled.swap(false, Relaxed) || !books.probes.is_empty() || awaits_marker;
-    (is_busy && !books.ledger.is_idle() && !lane.context.is_dead.load(Relaxed))
-        .then(|| books.ledger.done())
+    lane.was_polled.swap(false, Relaxed) || !books.probes.is_empty() || awaits_marker
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::pointers;
 use crate::preload::clock::Moment;
-use crate::preload::hooks::request::{Handle, KernelLaunch, PER_THREAD_STREAM, Shape};
+use crate::preload::hooks::request::{Handle, KernelLaunch, Shape};
 use crate::preload::recorder::contexts::Context;
 use crate::preload::recorder::history::Site;
 use crate::preload::recorder::kernels::Launchable;
@@ -41,26 +41,31 @@ pub struct Suspects {
 /// Also marks the contexts concerned as dead, after their work has been listed.
 pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspects {
     let mut suspects = Suspects::default();
-    for context in state
-        .contexts
-        .all()
-        .into_iter()
-        .filter(|context| !context.is_dead.load(Relaxed))
-    {
-        let lanes = state.lanes.in_context(context);
-        let has_work = || lanes.iter().any(|lane| !lane.books().ledger.is_idle());
-        let is_healthy = || driver::get().is_some_and(|driver| context.is_healthy(driver));
-        if reported_by.is_some_and(|own| ptr::eq(own, context)) || has_work() && !is_healthy() {
-            suspects.dropped += context.forgotten_work.load(Relaxed);
-            lanes.into_iter().for_each(|lane| suspects.add(lane, true));
-            context.is_dead.store(true, Relaxed);
+    for context in faulted_contexts(state, reported_by) {
+        suspects.dropped += context.forgotten_work.load(Relaxed);
+        for lane in state.lanes.in_context(context) {
+            suspects.add(lane, true);
         }
+        context.is_dead.store(true, Relaxed);
     }
     suspects
         .all
         .retain(|suspect| suspect.work.first.job.can_fault());
     suspects.narrow_shared_streams();
     suspects
+}
+
+/// A call on another context's stream or event returns that one's fault, so the driver is asked.
+fn faulted_contexts(state: &State, reported_by: Option<&'static Context>) -> Vec<&'static Context> {
+    let has_faulted = |context: &Context| context.has_faulted(driver::get()?);
+    let mut others = state.contexts.all();
+    others.retain(|other| {
+        !reported_by.is_some_and(|own| ptr::eq(own, *other)) && has_faulted(other) == Some(true)
+    });
+    let own = reported_by.filter(|own| others.is_empty() || has_faulted(own) != Some(false));
+    others.extend(own);
+    others.retain(|context| !context.is_dead.load(Relaxed));
+    others
 }
 
 pub fn unfinished(state: &State) -> Suspects {
@@ -140,18 +145,9 @@ impl Suspects {
             let (lane, own) = (&suspect.lane, &suspect.work.first);
             let is_before =
                 |marked: Option<Moment>, begun| marked.is_some_and(|marked| marked < begun);
-            let shares_stream = |other: &Arc<Lane>| {
-                let is_same = other.stream == lane.stream
-                    && ptr::eq(other.context, lane.context)
-                    && lane.stream != PER_THREAD_STREAM;
-                is_same
-                    && !Arc::ptr_eq(other, lane)
-                    && !other.stream_is_gone.load(Relaxed)
-                    && !lane.stream_is_gone.load(Relaxed)
-            };
             !marked
                 .iter()
-                .filter(|(other, ..)| shares_stream(other))
+                .filter(|(other, ..)| other.shares_stream_with(lane))
                 .any(|(_, landed, other)| {
                     let has_finished = *landed
                         && suspect.landed == Some(true)

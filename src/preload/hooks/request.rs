@@ -212,16 +212,23 @@ pub enum GraphRequest {
         stream: Handle,
         out: Out,
     },
-    AddKernel {
-        graph: Handle,
+    Kernel {
+        place: NodePlace,
         launch: KernelLaunch,
     },
-    AddChild {
-        graph: Handle,
+    Child {
+        place: NodePlace,
         child: Handle,
     },
-    /// Instantiates or clones.
-    Derive {
+    /// A node that holds up the graph until the host or another process acts.
+    Barrier {
+        place: NodePlace,
+    },
+    Clone {
+        out: Out,
+        from: Handle,
+    },
+    Instantiate {
         out: Out,
         from: Handle,
     },
@@ -229,11 +236,15 @@ pub enum GraphRequest {
         executable: Handle,
         from: Handle,
     },
-    /// A node of a graph that is not named gets another kernel.
-    SetKernel {
-        launch: KernelLaunch,
-    },
     Destroy(Handle),
+}
+
+/// The node that a call adds or changes.
+#[derive(Clone, Copy)]
+pub enum NodePlace {
+    New { graph: Handle, out: Out },
+    InExecutable { graph: Handle, node: Handle },
+    InItsGraph { node: Handle },
 }
 
 /// Where a call leaves a word for its caller. Meaningful once the call has succeeded.

@@ -4,6 +4,7 @@
 //! addresses of those tables.
 
 use super::request::Awaited::{Context, Event, Stream};
+use super::request::NodePlace::{self, InExecutable, InItsGraph};
 use super::request::Request::*;
 use super::request::{
     CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
@@ -157,19 +158,22 @@ hooks! {
         cuStreamBeginCapture | cuStreamBeginCapture_ptsz | cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz
             | cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz() => Graph(GraphRequest::BeginCapture);
         cuStreamEndCapture | cuStreamEndCapture_ptsz(stream, out) => Graph(GraphRequest::EndCapture { stream, out: Out::new(out) });
-        cuGraphAddKernelNode(_, graph, _, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, false) });
-        cuGraphAddKernelNode_v2(_, graph, _, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, true) });
-        cuGraphAddChildGraphNode(_, graph, _, _, child) => Graph(GraphRequest::AddChild { graph, child });
-        cuGraphAddNode(_, graph, _, _, node) => add_node(graph, node);
-        cuGraphAddNode_v2(_, graph, _, _, _, node) => add_node(graph, node);
-        cuGraphKernelNodeSetParams(_, node) => Graph(GraphRequest::SetKernel { launch: kernel_node(node, false) });
-        cuGraphKernelNodeSetParams_v2(_, node) => Graph(GraphRequest::SetKernel { launch: kernel_node(node, true) });
-        cuGraphExecKernelNodeSetParams(graph, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, false) });
-        cuGraphExecKernelNodeSetParams_v2(graph, _, node) => Graph(GraphRequest::AddKernel { graph, launch: kernel_node(node, true) });
-        cuGraphExecNodeSetParams(graph, _, node) => add_node(graph, node);
-        cuGraphExecChildGraphNodeSetParams(graph, _, child) => Graph(GraphRequest::AddChild { graph, child });
-        cuGraphClone | cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
-            | cuGraphInstantiateWithParams_ptsz(out, from) => Graph(GraphRequest::Derive { out: Out::new(out), from });
+        cuGraphAddKernelNode(out, graph, _, _, launch) => Graph(GraphRequest::Kernel { place: new_node(out, graph), launch: kernel_node(launch, false) });
+        cuGraphAddKernelNode_v2(out, graph, _, _, launch) => Graph(GraphRequest::Kernel { place: new_node(out, graph), launch: kernel_node(launch, true) });
+        cuGraphAddChildGraphNode(out, graph, _, _, child) => Graph(GraphRequest::Child { place: new_node(out, graph), child });
+        cuGraphAddHostNode(out, graph) => Graph(GraphRequest::Barrier { place: new_node(out, graph) });
+        cuGraphAddNode(out, graph, _, _, content) => any_node(new_node(out, graph), content);
+        cuGraphAddNode_v2(out, graph, _, _, _, content) => any_node(new_node(out, graph), content);
+        cuGraphNodeSetParams(node, content) => any_node(InItsGraph { node }, content);
+        cuGraphKernelNodeSetParams(node, launch) => Graph(GraphRequest::Kernel { place: InItsGraph { node }, launch: kernel_node(launch, false) });
+        cuGraphKernelNodeSetParams_v2(node, launch) => Graph(GraphRequest::Kernel { place: InItsGraph { node }, launch: kernel_node(launch, true) });
+        cuGraphExecKernelNodeSetParams(graph, node, launch) => Graph(GraphRequest::Kernel { place: InExecutable { graph, node }, launch: kernel_node(launch, false) });
+        cuGraphExecKernelNodeSetParams_v2(graph, node, launch) => Graph(GraphRequest::Kernel { place: InExecutable { graph, node }, launch: kernel_node(launch, true) });
+        cuGraphExecNodeSetParams(graph, node, content) => any_node(InExecutable { graph, node }, content);
+        cuGraphExecChildGraphNodeSetParams(graph, node, child) => Graph(GraphRequest::Child { place: InExecutable { graph, node }, child });
+        cuGraphClone(out, from) => Graph(GraphRequest::Clone { out: Out::new(out), from });
+        cuGraphInstantiate | cuGraphInstantiate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
+            | cuGraphInstantiateWithParams_ptsz(out, from) => Graph(GraphRequest::Instantiate { out: Out::new(out), from });
         cuGraphExecUpdate | cuGraphExecUpdate_v2(executable, from) => Graph(GraphRequest::Update { executable, from });
         cuGraphDestroy | cuGraphExecDestroy(graph) => Graph(GraphRequest::Destroy(graph));
     }
@@ -303,19 +307,27 @@ unsafe fn kernel_node(node: usize, has_kernel: bool) -> KernelLaunch {
     }
 }
 
+unsafe fn new_node(out: usize, graph: usize) -> NodePlace {
+    // SAFETY: this is the call's result argument.
+    let out = unsafe { Out::new(out) };
+    NodePlace::New { graph, out }
+}
+
 /// `CUgraphNodeParams` is a type, and at 16 bytes the parameters for that type.
-unsafe fn add_node(graph: usize, node: usize) -> Request {
+unsafe fn any_node(place: NodePlace, content: usize) -> Request {
     const KERNEL: u32 = 0;
+    const HOST: u32 = 3;
     const CHILD_GRAPH: u32 = 4;
     // SAFETY: the structure is 256 bytes long.
-    let [kind, _, child] = unsafe { fields(node) };
+    let [kind, _, child] = unsafe { fields(content) };
     match kind as u32 {
-        KERNEL if node != 0 => Graph(GraphRequest::AddKernel {
-            graph,
+        KERNEL if content != 0 => Graph(GraphRequest::Kernel {
+            place,
             // SAFETY: as above.
-            launch: unsafe { kernel_node(node + 16, true) },
+            launch: unsafe { kernel_node(content + 16, true) },
         }),
-        CHILD_GRAPH => Graph(GraphRequest::AddChild { graph, child }),
+        HOST => Graph(GraphRequest::Barrier { place }),
+        CHILD_GRAPH => Graph(GraphRequest::Child { place, child }),
         _ => Other,
     }
 }

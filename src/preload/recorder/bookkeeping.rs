@@ -7,6 +7,7 @@ use super::allocations::Allocation;
 use super::capture::{Counted, Status};
 use super::code::Code;
 use super::contexts::Context;
+use super::graphs::Graph;
 use super::history::{Blocking, Site};
 use super::kernels::{Handles, Kernels};
 use super::lane::Position;
@@ -17,16 +18,17 @@ use crate::preload::failure::{self, Fault};
 use crate::preload::fork::lock;
 use crate::preload::guard;
 use crate::preload::hooks::request::{
-    Awaited, CodeRequest, ContextEnd, GraphRequest, KernelLaunch, MemoryKind, MemoryRequest,
-    Request,
+    Awaited, CodeRequest, ContextEnd, GraphRequest, MemoryKind, MemoryRequest, Request,
 };
 use crate::preload::hooks::{Hook, Layer};
-use crate::preload::stack::{native, python};
+use crate::preload::stack::python;
 
 /// What has to be learnt before a call, because the call destroys it or races with other threads.
 pub enum Pending {
     Nothing,
     Position(Position),
+    /// Where an event is being recorded, unless that is in a capture.
+    Recording(Option<Position>),
     /// The work in a context, and how much of it we had forgotten.
     ContextPosition(Position, &'static Context, u64),
     Loading(Arc<Code>),
@@ -53,28 +55,27 @@ impl Recorder {
             Request::Wait(awaited) => return self.prepare_wait(driver, hook, awaited),
             Request::RecordEvent { event, stream } => {
                 let stream = hook.stream(stream);
-                state.lanes.set_event(event, None);
+                state.lanes.begin_record(event);
                 // A captured event says nothing about work that is really running.
                 let is_clear = matches!(
                     state.captures.presumed_status(driver, stream),
                     Status::Clear(_)
                 );
-                if is_clear {
-                    return Pending::Position(
-                        state
-                            .lanes
-                            .stream_position(self.stream_name(driver, stream)),
-                    );
-                }
+                let position = || {
+                    state
+                        .lanes
+                        .stream_position(self.stream_name(driver, stream))
+                };
+                return Pending::Recording(is_clear.then(position));
             }
-            Request::DestroyEvent(event) => state.lanes.set_event(event, None),
+            Request::DestroyEvent(event) => state.lanes.destroy_event(event),
             Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
             Request::Code(CodeRequest::Unload { module }) => state.kernels.unloading(module),
             Request::Code(
                 code @ (CodeRequest::LoadImage { .. } | CodeRequest::LoadFile { .. }),
             ) => {
                 let loading = guard::heavy(|| Kernels::image(&code)).map(Arc::new);
-                self.leave_note(loading.clone());
+                self.log.leave_note(loading.clone(), Position::default());
                 return loading.map_or(Pending::Nothing, Pending::Loading);
             }
             Request::Code(code) => {
@@ -88,8 +89,12 @@ impl Recorder {
                 }
             }
             Request::Memory(MemoryRequest::Free { address }) => {
+                // A stream-ordered free during a capture may only be a node of the graph.
+                let may_be_captured =
+                    |kind| kind == MemoryKind::Pooled && state.captures.any_open();
                 return lock(&state.allocations)
                     .starting_at(address)
+                    .filter(|allocation| !may_be_captured(allocation.kind))
                     .map_or(Pending::Nothing, Pending::Freeing);
             }
             Request::Graph(GraphRequest::BeginCapture) => {
@@ -145,17 +150,8 @@ impl Recorder {
         if !position.is_reached()
             && (looks_for_hangs || self.walker.capture() == python::StackId::default())
         {
-            self.leave_note(None);
+            self.log.leave_note(None, position.clone());
         }
-    }
-
-    fn leave_note(&self, loading: Option<Arc<Code>>) {
-        let note = Blocking {
-            call: self.log.calls(),
-            native: native::capture(),
-            loading,
-        };
-        *lock(&self.log.blocking) = note;
     }
 
     /// Returns the code that the call was loading.
@@ -192,6 +188,8 @@ impl Recorder {
         let driver = self.driver_for(hook, request)?;
         match (*request, pending) {
             (Request::Init, _) if !state.startup.succeeded() => self.init_returned(result),
+            (Request::Wait(Awaited::Event(event)), Pending::Position(position))
+                if succeeded && !state.lanes.event_is_still_at(event, &position) => {}
             (Request::Wait(_), Pending::Position(position)) => {
                 self.wait_returned(hook, position, None, result)
             }
@@ -213,10 +211,11 @@ impl Recorder {
                     || matches!(result, error::CAPTURE_INVALIDATED | error::CAPTURE_UNJOINED)
                         && state.captures.status(driver, hook.stream(stream)) != Status::Capturing;
                 if has_ended {
+                    state.captures.ended();
+                    let graph = if succeeded { out.get() } else { 0 };
                     state
                         .graphs
-                        .end_capture(id, if succeeded { out.get() } else { 0 });
-                    state.captures.ended();
+                        .end_capture(id, graph, state.captures.any_open());
                 }
             }
             (Request::Code(code), pending) => {
@@ -230,10 +229,10 @@ impl Recorder {
                 }
                 return loaded;
             }
+            (Request::RecordEvent { event, .. }, Pending::Recording(position)) => state
+                .lanes
+                .end_record(event, position.filter(|_| succeeded)),
             _ if !succeeded => {}
-            (Request::RecordEvent { event, .. }, Pending::Position(position)) => {
-                state.lanes.set_event(event, Some(position))
-            }
             (Request::CreateContext { out, .. }, _) => state.contexts.created(out.get()),
             (Request::Memory(_), Pending::Freeing(allocation)) => {
                 let site = self.memory_site(allocation.kind);
@@ -366,19 +365,24 @@ impl Recorder {
 
     fn graph_changed(&mut self, request: GraphRequest) {
         let graphs = &self.state.graphs;
-        let mut node = |launch: KernelLaunch| {
-            let kernel = self.kernel(Handles {
-                driver: launch.function,
-                runtime: 0,
-            });
-            self.graph_node(kernel, &launch)
-        };
+        let mut content = Graph::default();
         match request {
-            GraphRequest::AddKernel { graph, launch } => graphs.add_kernel(graph, &node(launch)),
-            GraphRequest::SetKernel { launch } => graphs.set_kernel_somewhere(&node(launch)),
-            GraphRequest::AddChild { graph, child } => graphs.add_child(graph, child),
-            GraphRequest::Derive { out, from } => graphs.copy(out.get(), from),
-            GraphRequest::Update { executable, from } => graphs.copy(executable, from),
+            GraphRequest::Kernel { place, launch } => {
+                let kernel = self.kernel(Handles {
+                    driver: launch.function,
+                    runtime: 0,
+                });
+                content.push(self.graph_node(kernel, &launch));
+                graphs.set_node(place, &content);
+            }
+            GraphRequest::Barrier { place } => {
+                content.may_block = true;
+                graphs.set_node(place, &content);
+            }
+            GraphRequest::Child { place, child } => graphs.set_node(place, &graphs.source(child)),
+            GraphRequest::Clone { out, from } => graphs.clone_source(out.get(), from),
+            GraphRequest::Instantiate { out, from } => graphs.instantiate(out.get(), from),
+            GraphRequest::Update { executable, from } => graphs.update(executable, from),
             GraphRequest::BeginCapture => self.state.captures.started(),
             GraphRequest::EndCapture { .. } | GraphRequest::Destroy(_) => {}
         }

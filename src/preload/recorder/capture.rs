@@ -11,6 +11,8 @@ use crate::preload::hooks::request::Handle;
 
 /// The two sides of the gate hold it only for one quick driver call.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// Giving up on this side could spoil the capture, so it outlasts a thread that has lost its core.
+const STARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Captures {
@@ -104,7 +106,7 @@ impl Captures {
     /// The result must live until the program's call has returned.
     pub fn starting(&self) -> Counted<'_> {
         let starting = Counted::new(&self.starting);
-        clock::poll(PATIENCE, || {
+        clock::poll(STARTING_PATIENCE, || {
             (self.touching.0.load(SeqCst) == 0).then_some(())
         });
         starting

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::markers::MarkerPage;
 use crate::cuda::error;
+use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver, Restore};
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{ContextEnd, Handle};
@@ -17,6 +18,8 @@ pub struct Context {
     /// Lanes with work that we chose not to wait for, or gave up on. It may be holding up any
     /// other stream, so a long wait would be futile.
     pub stalled_lanes: AtomicUsize,
+    /// When a wait for the stalled lanes last ran out.
+    pub last_futile_wait: Mutex<Moment>,
     /// Unconfirmed work on streams that are gone, and that we no longer have a record of.
     pub forgotten_work: AtomicU64,
     pub spare_events: Mutex<Vec<Handle>>,
@@ -43,15 +46,18 @@ impl Context {
         )
     }
 
-    /// Whether it still answers, so that a fault seen elsewhere is not its own.
-    pub fn is_healthy(&self, driver: &Driver) -> bool {
+    /// Whether it answers with a fault. Nothing if the driver will not say.
+    pub fn has_faulted(&self, driver: &Driver) -> Option<bool> {
         let _relaxed = driver.relax();
-        let Ok(event) = self.event(driver) else {
-            return false;
-        };
-        let answer = driver.query_event(event);
-        lock(&self.spare_events).push(event);
-        matches!(answer, Ok(()) | Err(error::NOT_READY))
+        let answer = self.event(driver).and_then(|event| {
+            let answer = driver.query_event(event);
+            lock(&self.spare_events).push(event);
+            answer
+        });
+        match answer {
+            Ok(()) | Err(error::NOT_READY) => Some(false),
+            Err(code) => error::is_fatal(code).then_some(true),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::code::Code;
 use super::kernels::Launchable;
+use super::lane::Position;
 use crate::preload::clock::{Calendar, Moment};
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{Handle, Shape};
@@ -94,6 +95,8 @@ pub struct Blocking {
     pub call: u64,
     pub native: Addresses,
     pub loading: Option<Arc<Code>>,
+    /// The work that the call waits for.
+    pub awaited: Position,
 }
 
 /// Passed on to a new thread when its own has ended.
@@ -139,6 +142,17 @@ impl ThreadLog {
             .iter()
             .copied()
             .find(|hook| ptr::from_ref(*hook).addr() == address)
+    }
+
+    /// Only on the thread itself, before something that may block.
+    pub fn leave_note(&self, loading: Option<Arc<Code>>, awaited: Position) {
+        let note = Blocking {
+            call: self.calls(),
+            native: native::capture(),
+            loading,
+            awaited,
+        };
+        *lock(&self.blocking) = note;
     }
 
     pub fn remember(&self, call: PastCall) {

@@ -1,8 +1,9 @@
 //! One thread's use of one stream. Only that thread locks it on the hot path.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::contexts::Context;
 use super::ledger::Ledger;
 use super::markers::Marker;
 use crate::preload::fork::lock;
-use crate::preload::hooks::request::Handle;
+use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM};
 
 /// The longest wait for work that is queued behind something that may never finish.
 pub const LONGEST_GRACE: Duration = Duration::from_millis(50);
@@ -23,6 +24,8 @@ pub struct Lane {
     pub thread: u32,
     /// The stream or its context has been destroyed, and the handle may mean another by now.
     pub stream_is_gone: AtomicBool,
+    /// Tells apart destroyed streams that had the same handle; 0 until then.
+    pub destruction: AtomicU64,
     pub thread_is_gone: AtomicBool,
     /// The program has asked after its work and been told "not ready".
     pub was_polled: AtomicBool,
@@ -51,6 +54,7 @@ impl Lane {
             stream,
             thread,
             stream_is_gone: AtomicBool::new(false),
+            destruction: AtomicU64::new(0),
             thread_is_gone: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
             books: Mutex::new(Books {
@@ -71,6 +75,15 @@ impl Lane {
 
     pub fn is_retired(&self) -> bool {
         self.stream_is_gone.load(Relaxed) || self.thread_is_gone.load(Relaxed)
+    }
+
+    /// Whether this is another thread's use of the same stream.
+    pub fn shares_stream_with(&self, other: &Self) -> bool {
+        self.stream == other.stream
+            && self.stream != PER_THREAD_STREAM
+            && self.destruction.load(Relaxed) == other.destruction.load(Relaxed)
+            && ptr::eq(self.context, other.context)
+            && !ptr::eq(self, other)
     }
 
     /// All operations up to this number are done, and so is whatever they waited for.
@@ -104,14 +117,26 @@ impl Lane {
         implied
     }
 
-    pub fn add_prerequisite(&self, number: u64, position: Position) {
+    pub fn add_prerequisite(&self, number: u64, mut position: Position) {
         const MOST: usize = 64;
+        // Nothing promises that a wait still holds when the event's context has died.
+        position.0.retain(|(lane, _)| {
+            lane.upgrade()
+                .is_some_and(|lane| ptr::eq(lane.context, self.context))
+        });
         let prerequisites = &mut self.books().prerequisites;
         // Forgetting one only leaves more work in doubt.
         if prerequisites.len() == MOST {
             prerequisites.pop_front();
         }
         prerequisites.push_back((number, position));
+    }
+}
+
+impl PartialEq for Position {
+    fn eq(&self, other: &Self) -> bool {
+        let point = |(lane, number): &(Weak<Lane>, u64)| (lane.as_ptr(), *number);
+        self.0.iter().map(point).eq(other.0.iter().map(point))
     }
 }
 

@@ -1,6 +1,7 @@
 //! All the lanes of the process, and where the program's events stand among them.
 
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +24,16 @@ pub struct Lanes {
     all: Mutex<Vec<Arc<Lane>>>,
     /// What lanes that are no longer kept had counted.
     removed: Mutex<Tally>,
-    events: Mutex<FxHashMap<Handle, Position>>,
+    events: Mutex<FxHashMap<Handle, Event>>,
+    destroyed_streams: AtomicU64,
+}
+
+#[derive(Default)]
+struct Event {
+    position: Option<Position>,
+    /// Calls that are recording it. When they overlap, the driver may take them in either order.
+    recorders: usize,
+    is_contested: bool,
 }
 
 #[derive(Clone, Default)]
@@ -100,12 +110,16 @@ impl Lanes {
 
     fn remove(&self, lane: &Lane) {
         let mut books = lane.books();
+        let is_idle = books.ledger.is_idle();
         lock(&self.removed).add(&books.ledger);
         lane.context
             .forgotten_work
             .fetch_add(books.ledger.unfinished().len() as u64, Relaxed);
         if !std::mem::take(&mut books.probes).is_empty() {
             lane.context.stalled_lanes.fetch_sub(1, Relaxed);
+        }
+        if let Some(marker) = books.marker.take_if(|_| is_idle) {
+            lock(&lane.context.marker_page).give_back(marker);
         }
         lock(&lane.context.spare_events).append(&mut books.spare_events);
     }
@@ -118,11 +132,12 @@ impl Lanes {
     }
 
     pub fn destroy_stream(&self, stream: Handle) {
-        for lane in lock(&self.all)
-            .iter()
-            .filter(|lane| lane.stream == stream && stream > PER_THREAD_STREAM)
-        {
-            lane.stream_is_gone.store(true, Relaxed);
+        let serial = self.destroyed_streams.fetch_add(1, Relaxed) + 1;
+        for lane in lock(&self.all).iter() {
+            let is_its_own = lane.stream == stream && stream > PER_THREAD_STREAM;
+            if is_its_own && !lane.stream_is_gone.swap(true, Relaxed) {
+                lane.destruction.store(serial, Relaxed);
+            }
         }
     }
 
@@ -140,15 +155,32 @@ impl Lanes {
 
     /// Nothing for an event that we did not see recorded, such as another process's.
     pub fn event_position(&self, event: Handle) -> Option<Position> {
-        lock(&self.events).get(&event).cloned()
+        lock(&self.events).get(&event)?.position.clone()
     }
 
-    pub fn set_event(&self, event: Handle, position: Option<Position>) {
+    /// False if another thread has recorded it meanwhile: a wait may have been for that record.
+    pub fn event_is_still_at(&self, event: Handle, position: &Position) -> bool {
+        let events = lock(&self.events);
+        events.get(&event).and_then(|event| event.position.as_ref()) == Some(position)
+    }
+
+    pub fn begin_record(&self, event: Handle) {
         let mut events = lock(&self.events);
-        match position {
-            Some(position) => events.insert(event, position),
-            None => events.remove(&event),
-        };
+        let event = events.entry(event).or_default();
+        event.position = None;
+        event.is_contested = event.recorders != 0;
+        event.recorders += 1;
+    }
+
+    pub fn end_record(&self, event: Handle, position: Option<Position>) {
+        if let Some(event) = lock(&self.events).get_mut(&event) {
+            event.recorders = event.recorders.saturating_sub(1);
+            event.position = position.filter(|_| !event.is_contested);
+        }
+    }
+
+    pub fn destroy_event(&self, event: Handle) {
+        lock(&self.events).remove(&event);
     }
 
     pub fn tally(&self) -> Tally {

@@ -10,7 +10,8 @@ use crate::preload::fork::lock;
 use crate::preload::state::State;
 use crate::preload::{guard, memory};
 
-const PAGE_BYTES: usize = 4096;
+/// Enough that a second allocation, which may wait for the device, is rare.
+const PAGE_BYTES: usize = 64 << 10;
 /// A cache line each, so that streams do not contend.
 const MARKER_BYTES: usize = 64;
 /// How often the marker is read back, so that finished work leaves the ledger.
@@ -27,10 +28,21 @@ pub struct Marker {
 pub struct MarkerPage {
     next: Marker,
     bytes_left: usize,
+    spare: Vec<Marker>,
 }
 
 impl MarkerPage {
+    /// No write to it may still be queued.
+    pub fn give_back(&mut self, marker: Marker) {
+        self.spare.push(marker);
+    }
+
     fn take(&mut self, driver: &Driver, lane: &Lane) -> driver::Result<Marker> {
+        if let Some(marker) = self.spare.pop() {
+            // SAFETY: the page lasts as long as the context, in which work is being queued.
+            unsafe { (marker.host as *mut u32).write_volatile(0) };
+            return Ok(marker);
+        }
         if self.bytes_left == 0 {
             let _current = lane.context.make_current(driver)?;
             let host = driver.allocate_pinned(PAGE_BYTES).and_then(|host| {
@@ -42,13 +54,8 @@ impl MarkerPage {
             })?;
             // SAFETY: the driver has just given us this much host memory.
             unsafe { (host as *mut u8).write_bytes(0, PAGE_BYTES) };
-            *self = Self {
-                next: Marker {
-                    host,
-                    device: driver.device_pointer(host)?,
-                },
-                bytes_left: PAGE_BYTES,
-            };
+            let device = driver.device_pointer(host)?;
+            (self.next, self.bytes_left) = (Marker { host, device }, PAGE_BYTES);
         }
         let marker = self.next;
         self.next = Marker {
@@ -83,8 +90,9 @@ pub fn mark(
         .map(|()| Moment::now())
 }
 
+/// Best done before a lane's first work, which may be waiting for this thread to carry on.
 #[cold]
-fn set_up(state: &State, driver: &Driver, lane: &Lane) -> Option<Marker> {
+pub fn set_up(state: &State, driver: &Driver, lane: &Lane) -> Option<Marker> {
     if !driver.can_write_values() {
         state.give_up_markers("this driver has no cuStreamWriteValue32_v2");
         return None;

@@ -53,7 +53,12 @@ impl Recorder {
             Work::Barrier => Job::Barrier,
             Work::AwaitEvent(event) => {
                 ahead = state.lanes.event_position(*event);
-                if ahead.as_ref().is_some_and(Position::is_reached) {
+                // A captured event brings the stream into its capture, which our probe would spoil.
+                let may_be_captured = || state.captures.any_open();
+                if ahead
+                    .as_ref()
+                    .map_or_else(may_be_captured, Position::is_reached)
+                {
                     return None;
                 }
                 Job::Barrier
@@ -152,6 +157,9 @@ impl Recorder {
             .state
             .lanes
             .add(Lane::new(context, stream, self.thread));
+        if self.state.mode() == Mode::Markers {
+            markers::set_up(self.state, driver, &lane);
+        }
         self.lanes.insert((current, stream), lane.clone());
         Some(lane)
     }
@@ -173,7 +181,7 @@ impl Recorder {
         }
         let mut fault = None;
         if context.stalled_lanes.load(Relaxed) != 0 {
-            fault = settle::catch_up(state, driver, context);
+            fault = settle::catch_up(state, driver, context, patience(&queued.job));
         }
         if is_narrowed && fault.is_none() && patience(&queued.job) == Patience::Full {
             fault = self.wait_for_skipped_work(driver, lane, queued.status);
@@ -268,7 +276,8 @@ impl Recorder {
         if let Some(ahead) = queued.ahead.take() {
             if is_done {
                 ahead.confirm()
-            } else {
+            } else if matches!(work, Work::AwaitEvent(event) if state.lanes.event_is_still_at(*event, &ahead))
+            {
                 lane.add_prerequisite(*number, ahead)
             }
         }
@@ -321,9 +330,11 @@ impl Recorder {
         work: &Work,
         code: i32,
     ) {
-        // Under `CUDA_LAUNCH_BLOCKING` the error may be the launch's own. Otherwise it never ran.
-        let may_have_run =
-            error::is_fatal(code) && self.state.startup.launches_block() && queued.job.is_launch();
+        // A copy may wait for itself, and so does a launch under `CUDA_LAUNCH_BLOCKING`, so the
+        // error may be their own. Anything else never ran.
+        let may_have_run = error::is_fatal(code)
+            && (matches!(queued.job, Job::Transfer)
+                || self.state.startup.launches_block() && queued.job.is_launch());
         if let Some((lane, _)) = &queued.place {
             let ledger = &mut lane.books().ledger;
             if may_have_run {
@@ -357,7 +368,7 @@ impl Recorder {
                 let node = self.graph_node(kernel, launch);
                 graphs.capture(id, |graph| graph.push(node));
             }
-            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child)),
+            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child, 0)),
             (_, Work::Barrier) => graphs.capture(id, |graph| graph.may_block = true),
             _ => {}
         }
@@ -380,6 +391,7 @@ impl Recorder {
             })
         });
         Node {
+            handle: 0,
             kernel,
             shape: launch.shape,
             stack,

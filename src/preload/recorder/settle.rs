@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use super::capture::Status;
 use super::contexts::Context;
-use super::lane::{LONGEST_GRACE, Lane};
+use super::lane::{LONGEST_GRACE, Lane, Position};
 use crate::cuda::error;
+use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver, Restore};
+use crate::preload::fork::lock;
 use crate::preload::hooks::request::Handle;
 use crate::preload::state::State;
 use crate::preload::{clock, coverage, guard};
 
 /// Further work shares the newest probe.
 const MOST_PROBES: usize = 64;
+/// Beside a wait of this length, taking the native stack costs nothing.
+const BRIEF: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
@@ -71,7 +75,13 @@ pub fn settle(
         None if state.captures.any_open() => Some(Err(error::NOT_READY)),
         _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
     };
-    let answer = clock::poll(limit, query).unwrap_or(Err(error::NOT_READY));
+    let answer = clock::poll(limit.min(BRIEF), query)
+        .or_else(|| {
+            let rest = limit.checked_sub(BRIEF)?;
+            note_long_wait(state, lane);
+            clock::poll(rest, query)
+        })
+        .unwrap_or(Err(error::NOT_READY));
 
     // Work that keeps missing its grace gets less and less, so that a blocked stream costs one
     // wait and not one for each launch.
@@ -102,6 +112,18 @@ pub fn settle(
             flush_device_output(driver, event, code);
             failed(code)
         }
+    }
+}
+
+/// A hang report may find the thread here, and only the thread can take its native stack.
+#[cold]
+fn note_long_wait(state: &State, lane: &Lane) {
+    let threads = state.threads.all();
+    if let Some(log) = threads
+        .iter()
+        .find(|log| log.thread.load(Relaxed) == lane.thread)
+    {
+        log.leave_note(None, Position::default());
     }
 }
 
@@ -193,8 +215,28 @@ pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<
 }
 
 /// As [`poll_probes`], on a thread of the program's, which is about to report the fault.
-pub fn catch_up(state: &State, driver: &Driver, context: &Context) -> Option<i32> {
-    let (code, event) = poll_probes(state, driver, context).err()?;
+///
+/// Work such as a collective usually ends soon, and a short wait for it lets the next launch be the
+/// only suspect. Waits that run out get at most an eighth of the program's time.
+pub fn catch_up(
+    state: &State,
+    driver: &Driver,
+    context: &Context,
+    patience: Patience,
+) -> Option<i32> {
+    let limit = match patience {
+        Patience::None => Duration::ZERO,
+        Patience::Full => lock(&context.last_futile_wait).elapsed() / 8,
+    };
+    let limit = limit.min(LONGEST_GRACE).min(state.config.wait_limit);
+    let outcome = clock::poll(limit, || {
+        Some(poll_probes(state, driver, context))
+            .filter(|polled| polled.is_err() || context.stalled_lanes.load(Relaxed) == 0)
+    });
+    if outcome.is_none() && patience == Patience::Full {
+        *lock(&context.last_futile_wait) = Moment::now();
+    }
+    let (code, event) = outcome?.err()?;
     let _relaxed = may_query(state, driver);
     flush_device_output(driver, event, code);
     Some(code)
