@@ -4,12 +4,17 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
+mod call_log;
 mod doctor;
 mod gpu_check;
+mod graphs;
+mod hangs;
 mod inspect;
 mod inspect_nvidia;
 mod inspect_properties;
 mod inspect_samples;
+mod narrowing;
+mod optional_calls;
 mod privacy;
 mod python_stacks;
 mod pytorch;
@@ -17,6 +22,9 @@ mod rig_driver;
 mod rig_frameworks;
 mod run_command;
 mod run_command_verdict;
+mod schedules;
 mod selftest;
 mod show;
 mod static_patching;
+mod unsynchronised;
+mod waiting_work;

@@ -28,6 +28,7 @@
 mod build;
 mod host;
 mod job;
+mod modes;
 mod outcome;
 pub mod rig;
 mod sim;
@@ -36,6 +37,7 @@ mod trace;
 pub use build::{cudatrace_binary, cudatrace_library, repository, simulator};
 pub use host::Host;
 pub use job::{Job, Running, Tracing};
+pub use modes::{MODES, python_on_driver};
 pub use outcome::{Call, Outcome, fit_schema, load_trace};
 pub use sim::{Device, Fault, Kernel, Sim};
 pub use trace::{exact_suspect, items, line_in, line_of, suspect_names, text};

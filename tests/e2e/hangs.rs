@@ -1,0 +1,186 @@
+//! Hang reports, after a time-out and on request. The job carries on.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const TIMEOUT: &str = "CUDATRACE_HANG_TIMEOUT";
+/// The last row of a report.
+const REPORTED: &str = "  trace ";
+
+fn scenario(arguments: &[&str]) -> Job {
+    spinning(Host::new("stuck.c").driver().job().args(arguments))
+}
+
+fn spinning(job: Job) -> Job {
+    job.sim(Sim::new().kernel(Kernel::named("spinner").spins_until("peer")))
+        .env("CUDATRACE_WAIT_LIMIT", "0.1")
+}
+
+fn release(running: Running) -> Outcome {
+    std::fs::write(running.dir().join("release"), "").unwrap();
+    let run = running.wait();
+    run.assert_success().assert_stdout_has("finished");
+    run
+}
+
+fn until_reported(job: Job) -> Running {
+    let running = job.env(TIMEOUT, "1").spawn(Tracing::Preloaded);
+    running.wait_for_output(REPORTED);
+    running
+}
+
+/// For a job that will not end.
+fn first_report(job: Job) -> Value {
+    let running = until_reported(job);
+    running.signal(libc::SIGKILL);
+    running.wait().failure()
+}
+
+fn assert_spinner_hangs(failure: &Value, trigger: &str) {
+    assert_eq!(failure["trigger"], trigger);
+    assert_eq!(failure["diagnosis"]["cause"], "hang");
+    assert_eq!(suspect_names(failure), ["spinner"]);
+}
+
+fn has_function(call: &Value, name: &str) -> bool {
+    items(&call["native_stack"])
+        .iter()
+        .any(|frame| frame["function"] == name)
+}
+
+#[test]
+fn a_blocked_program_is_reported_once_and_carries_on() {
+    for mode in MODES {
+        let run = release(until_reported(scenario(&["blocked"]).in_mode(mode)));
+        let failure = run.failure();
+        assert_spinner_hangs(&failure, "hang-timeout");
+        assert_eq!(failure["api"], "cuStreamSynchronize");
+        assert!(has_function(&failure["call"], "blocked"), "{mode}: {run}");
+        assert_eq!(items(&run.trace()["failures"]).len(), 1);
+    }
+}
+
+#[test]
+fn a_thread_in_our_own_wait_has_its_stack() {
+    let failure = first_report(scenario(&["blocked"]).env("CUDATRACE_WAIT_LIMIT", "3600"));
+    assert_spinner_hangs(&failure, "hang-timeout");
+    assert_eq!(failure["api"], "cuLaunchKernel");
+    assert!(has_function(&failure["call"], "get_stuck"));
+}
+
+#[test]
+fn a_program_that_polls_is_reported_however_seldom_it_asks() {
+    for (mode, pause_ms) in [
+        ("sync", "1"),
+        ("markers", "1"),
+        ("async", "1"),
+        ("async", "700"),
+    ] {
+        let run = release(until_reported(
+            scenario(&["polling", pause_ms]).in_mode(mode),
+        ));
+        assert_spinner_hangs(&run.failure(), "hang-timeout");
+    }
+}
+
+#[test]
+fn a_report_can_be_asked_for() {
+    for mode in MODES {
+        let running = scenario(&["blocked"])
+            .in_mode(mode)
+            .spawn(Tracing::Preloaded);
+        running.wait_for_output("launched");
+        let asked = Job::cudatrace(["hang", "--wait", "50"])
+            .arg(running.dir())
+            .untraced();
+        asked.assert_success().assert_stdout_has("spinner");
+        let run = release(running);
+        assert_spinner_hangs(&run.failure(), "hang-request");
+        assert!(has_function(&run.failure()["call"], "blocked"), "{mode}");
+        assert_eq!(run.files().len(), 2, "the trace and the release: {run}");
+    }
+}
+
+#[test]
+fn no_signal_is_taken() {
+    let run = release(until_reported(scenario(&["signals"])));
+    assert_eq!(run.stdout, "launched\nfinished\n");
+}
+
+#[test]
+fn every_python_thread_has_its_line() {
+    let script = "import os, threading, time
+from ctypes_driver import *
+def release():
+    while not os.path.exists('release'): time.sleep(0.01)
+    stream = ctypes.c_void_p()
+    cuda.cuCtxSetCurrent(context)
+    cuda.cuStreamCreate(ctypes.byref(stream), 1)
+    cuda.cuLaunchKernel(load('peer'), 1, 1, 1, 1, 1, 1, 0, stream, None, None)
+threading.Thread(target=release).start()
+launch(load('spinner'))
+WAIT
+print('finished')
+";
+    for wait in [
+        "cuda.cuCtxSynchronize()",
+        "while cuda.cuStreamQuery(None): time.sleep(0.01)",
+    ] {
+        let job = spinning(python_on_driver(&script.replace("WAIT", wait))).in_mode("async");
+        let run = release(until_reported(job));
+        let failure = run.assert_stderr_has("script.py:11").failure();
+        assert_spinner_hangs(&failure, "hang-timeout");
+        assert_eq!(line_in(&failure["suspects"][0], "script.py"), Some(10));
+        let threads = items(&failure["facts"]["hang"]["threads"]).iter();
+        let mut lines: Vec<_> = threads
+            .filter_map(|it| line_in(&it["call"], "script.py"))
+            .collect();
+        lines.sort();
+        assert_eq!(lines, [4, 11]);
+    }
+}
+
+fn assert_compiles(job: Job, name: &str) {
+    let failure =
+        first_report(job.sim(Sim::new().device(Device::sm(86)).ptx_compile_ms(3_600_000)));
+    assert_eq!(failure["diagnosis"]["cause"], "hang");
+    let summary = text(&failure["diagnosis"]["summary"]);
+    assert!(
+        summary.contains("compiling the PTX") && summary.contains(name),
+        "{summary}"
+    );
+    assert!(text(&failure["diagnosis"]["fix"]).contains("86"));
+}
+
+#[test]
+fn a_slow_ptx_compile_is_named() {
+    assert_compiles(scenario(&["compiling"]), "stuck");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_slow_ptx_compile_inside_an_old_runtime_is_named() {
+    let flags = ["-gencode", "arch=compute_70,code=compute_70"];
+    let Some(job) = rig::nvcc_on_runtime_11_1("nvcc_saxpy.cu", &flags) else {
+        return;
+    };
+    assert_compiles(job, "nvcc_saxpy");
+}
+
+#[test]
+fn progress_and_idleness_are_not_hangs() {
+    let mut cases = vec![("sync", vec!["long_queue", "nccl_slow"])];
+    cases.extend(["sync", "markers"].map(|mode| (mode, vec!["long_queue", "slow"])));
+    cases.extend(MODES.map(|mode| (mode, vec!["short_waits"])));
+    cases.extend(MODES.map(|mode| (mode, vec!["idle"])));
+    let start = |(mode, arguments): &(&str, Vec<&str>)| {
+        let job = scenario(arguments).in_mode(mode).env(TIMEOUT, "2");
+        job.sim(Sim::new().kernel(Kernel::named("slow").takes_ms(100)))
+            .spawn(Tracing::Preloaded)
+    };
+    let all: Vec<_> = cases.iter().map(start).collect();
+    for running in all {
+        running.wait().assert_silent_success();
+    }
+}

@@ -1,0 +1,236 @@
+//! Random threads, streams, waits, copies and graphs around one fault: the verdict is never wrong.
+//!
+//! `CUDATRACE_TEST_SCHEDULES` sets how many schedules run, and `CUDATRACE_TEST_SEED` the first seed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use serde_json::Value;
+
+use crate::support::*;
+
+/// Starting a process and its first report cost more than a schedule does.
+const SCHEDULES_PER_PROCESS: u64 = 5;
+const STREAMS_PER_DEVICE: u64 = 6;
+const SETTINGS: [&str; 5] = ["sync", "async", "markers", "sync --only", "sync --after"];
+
+const ACTIONS: [(&str, u64); 15] = [
+    ("launch", 24),
+    ("graph", 3),
+    ("fill", 3),
+    ("read", 1),
+    ("callback", 1),
+    ("record", 6),
+    ("await", 4),
+    ("await-other", 2),
+    ("sync-context", 1),
+    ("sync-stream", 2),
+    ("query-stream", 2),
+    ("sync-event", 2),
+    ("query-event", 2),
+    ("sleep", 1),
+    ("replace", 2),
+];
+
+struct Dice(TestRng);
+
+impl Dice {
+    fn new(seed: u64) -> Self {
+        let seed = seed.to_le_bytes().repeat(4);
+        Self(TestRng::from_seed(RngAlgorithm::ChaCha, &seed))
+    }
+
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0.next_u64() % limit
+    }
+
+    fn one_in(&mut self, times: u64) -> bool {
+        self.below(times) == 0
+    }
+
+    fn weighted(&mut self, choices: &[(&'static str, u64)]) -> &'static str {
+        let mut left = self.below(choices.iter().map(|choice| choice.1).sum());
+        for (choice, weight) in choices {
+            match left.checked_sub(*weight) {
+                Some(rest) => left = rest,
+                None => return choice,
+            }
+        }
+        unreachable!()
+    }
+}
+
+struct Schedule {
+    script: String,
+    /// The threads take turns in the script's order, and so never overlap in a call.
+    in_turns: bool,
+    /// The faulting kernel; nothing when a copy faults.
+    culprit: Option<String>,
+    device: u64,
+}
+
+impl Schedule {
+    fn random(dice: &mut Dice, index: u64) -> Self {
+        let (threads, in_turns, length) = (1 + dice.below(4), dice.one_in(2), 4 + dice.below(40));
+        let devices = 1 + dice.below(2);
+        let streams: Vec<_> = (0..1 + dice.below(5))
+            .map(|_| dice.below(devices * STREAMS_PER_DEVICE))
+            .collect();
+        let faulting_step = dice.below(length);
+        let mut schedule = Self {
+            script: format!("{threads} {} {length}\n", u8::from(in_turns)),
+            in_turns,
+            culprit: None,
+            device: 0,
+        };
+        for step in 0..length {
+            let stream = streams[dice.below(streams.len() as u64) as usize];
+            let action = match dice.weighted(&ACTIONS) {
+                _ if step == faulting_step => {
+                    dice.weighted(&[("launch", 14), ("graph", 3), ("copy", 2), ("copy-back", 1)])
+                }
+                "replace" if stream % STREAMS_PER_DEVICE < 2 => "launch",
+                action => action,
+            };
+            let kind = dice.weighted(&[("quick", 40), ("brief", 8), ("nccl", 3), ("long", 1)]);
+            let picked = if dice.one_in(2) { "picked" } else { "passed" };
+            let is_launch = matches!(action, "launch" | "graph");
+            let name = is_launch.then(|| format!("{kind}_{picked}_{index}_step{step}_"));
+            if step == faulting_step {
+                schedule.culprit = name.clone();
+                schedule.device = stream / STREAMS_PER_DEVICE;
+            }
+            let (thread, number) = (dice.below(threads), dice.below(1000));
+            let name = name.as_deref().unwrap_or("-");
+            writeln!(
+                schedule.script,
+                "{thread} {action} {stream} {number} {name}"
+            )
+            .unwrap();
+        }
+        schedule
+    }
+
+    /// Whether the failure is exact, or what is wrong with it.
+    fn judge(&self, failure: &Value, setting: &str) -> Result<bool, String> {
+        let (suspects, names) = (items(&failure["suspects"]), suspect_names(failure));
+        let is_exact = failure["attribution"] == "exact";
+        let other_work = items(&failure["facts"]["other_work"]);
+        let is_listed = match &self.culprit {
+            Some(culprit) => names.contains(&culprit.as_str()),
+            None => other_work.iter().any(|api| text(api).contains("Async")),
+        };
+        let mut per_stream = HashMap::new();
+        for suspect in suspects.iter().filter(|it| it["in_graph"] == false) {
+            // Calls that overlap on one stream have no known order, so each thread keeps its two.
+            let thread = (!self.in_turns || suspect["stream"] == 2).then_some(&suspect["thread"]);
+            *per_stream.entry((&suspect["stream"], thread)).or_insert(0) +=
+                suspect["count"].as_u64().unwrap();
+        }
+        let complaint = if !is_listed {
+            "the culprit is missing"
+        } else if is_exact && (self.culprit.is_none() || names.len() != 1) {
+            "exact is wrong"
+        } else if suspects.iter().any(|it| it["device"] != self.device) {
+            "a launch on the healthy device is suspected"
+        } else if setting == "markers" && per_stream.values().any(|launches| *launches > 2) {
+            "markers left more than two launches on a stream"
+        } else {
+            return Ok(is_exact);
+        };
+        Err(format!(
+            "{complaint}: the culprit is {:?}, and the suspects are {names:?} and {other_work:?}\n{}",
+            self.culprit, self.script
+        ))
+    }
+}
+
+/// Runs one process's schedules, and gives its setting and how many were exact.
+fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
+    let mut dice = Dice::new(seed);
+    let setting = SETTINGS[seed as usize % SETTINGS.len()];
+    let schedules: Vec<_> = (0..SCHEDULES_PER_PROCESS)
+        .map(|index| Schedule::random(&mut dice, index))
+        .collect();
+    let mut sim = Sim::new()
+        .devices(2, Device::sm(75))
+        .write_behind_fault_lands(dice.one_in(2))
+        .kernel(Kernel::named("brief").takes_ms(0.3))
+        .kernel(Kernel::named("nccl").takes_ms(1))
+        .kernel(Kernel::named("long").takes_ms(8));
+    let mut copies = 0;
+    for schedule in &schedules {
+        let fault = schedule.culprit.as_deref().map(Fault::kernel);
+        copies += u64::from(fault.is_none());
+        // Without a delay, a wait on the other device for an event behind the fault would never end.
+        let fault = fault
+            .unwrap_or(Fault::copy().nth(copies))
+            .after_ms(dice.below(20));
+        sim = sim.fault(match dice.one_in(3) {
+            true => fault.after_calls(dice.below(30)),
+            false => fault,
+        });
+    }
+    let job = (host.clone().sim(sim))
+        .stdin(String::from_iter(schedules.iter().map(|it| &*it.script)))
+        .env("CUDATRACE_MODE", setting.split(' ').next().unwrap())
+        .env(
+            "CUDATRACE_WAIT_LIMIT",
+            dice.weighted(&[("5", 2), ("0.004", 1)]),
+        )
+        .env("CUDATRACE_NO_REDACT", "1")
+        .env("CUDATRACE_QUIET", "1");
+    let run = match setting {
+        "sync --only" => job.env("CUDATRACE_ONLY", "picked"),
+        "sync --after" => job.env("CUDATRACE_AFTER", dice.below(40).to_string()),
+        _ => job,
+    }
+    .preloaded();
+    assert!(run.status.success(), "seed {seed}: {run}");
+
+    let trace = run.trace();
+    let failures = items(&trace["failures"]).iter();
+    let faults: Vec<_> = failures
+        .filter(|it| it["trigger"] == "device-fault")
+        .collect();
+    assert_eq!(faults.len(), schedules.len(), "seed {seed}, {setting}");
+    let exact = schedules.iter().zip(faults).filter(|(schedule, fault)| {
+        let verdict = schedule.judge(fault, setting);
+        verdict.unwrap_or_else(|why| panic!("seed {seed}, {setting}: {why}"))
+    });
+    (setting, exact.count() as u64)
+}
+
+#[test]
+fn the_culprit_is_always_a_suspect_and_exact_is_never_wrong() {
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().expect(name));
+    let processes = u64::div_ceil(
+        number("CUDATRACE_TEST_SCHEDULES", 200),
+        SCHEDULES_PER_PROCESS,
+    );
+    let first_seed = number("CUDATRACE_TEST_SEED", 0);
+    let host = Host::new("schedules.c").driver().flag("-s").job();
+
+    let (started, totals) = (AtomicU64::new(0), Mutex::new(BTreeMap::new()));
+    let work = || {
+        let indices = std::iter::repeat_with(|| started.fetch_add(1, Relaxed));
+        for index in indices.take_while(|index| *index < processes) {
+            let (setting, exact) = run_process(&host, first_seed + index);
+            let mut totals = totals.lock().unwrap();
+            let total = totals.entry(setting).or_insert((0, 0));
+            *total = (total.0 + exact, total.1 + SCHEDULES_PER_PROCESS);
+        }
+    };
+    // A schedule sleeps for much of its time.
+    std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(work))));
+
+    for (setting, (exact, all)) in totals.into_inner().unwrap() {
+        println!("{setting}: {exact} of {all} exact");
+        // Saying "candidates" every time would pass all the other checks.
+        assert!(setting != "sync" || all < 40 || exact * 10 >= all * 3);
+    }
+}

@@ -1,0 +1,151 @@
+//! Collectives, spinning kernels and callbacks finish, and `exact` is said only when it is true.
+
+use crate::support::*;
+
+/// Longer than a job may take, so that one full wait fails the test.
+const FOR_EVER: &str = "3600";
+/// 200 of these are longer than a job may take.
+const SHORT: &str = "0.5";
+
+fn scenario(arguments: &[&str], sim: Sim, wait_limit: &str) -> Job {
+    let job = Host::new("waiting_work.c").driver().job().args(arguments);
+    job.sim(sim).env("CUDATRACE_WAIT_LIMIT", wait_limit)
+}
+
+fn assert_finishes(job: Job) {
+    for mode in MODES {
+        job.in_mode(mode).preloaded().assert_silent_success();
+    }
+}
+
+fn spinning(kernel: &str, peer: &str) -> Sim {
+    Sim::new().kernel(Kernel::named(kernel).spins_until(peer))
+}
+
+#[test]
+fn a_collective_is_never_waited_for() {
+    let arguments = ["spin_until_peer", "ncclDevKernel_AllReduce", "200"];
+    assert_finishes(scenario(&arguments, spinning("nccl", "peer"), FOR_EVER));
+}
+
+#[test]
+fn an_unknown_spinning_kernel_costs_one_time_out() {
+    let sim = spinning("spinner", "peer");
+    assert_finishes(scenario(
+        &["spin_until_peer", "spinner", "3000"],
+        sim,
+        SHORT,
+    ));
+}
+
+#[test]
+fn a_spinning_graph_costs_one_time_out_however_often_it_is_updated() {
+    let sim = spinning("spinner", "peer");
+    assert_finishes(scenario(&["spin_in_updated_graph"], sim, SHORT));
+}
+
+#[test]
+fn one_thread_can_drive_two_gpus() {
+    for (kernel, limit) in [("ncclKernel_AllReduce", FOR_EVER), ("exchange", SHORT)] {
+        let sim = spinning(kernel, kernel).devices(2, Device::sm(75));
+        assert_finishes(scenario(&["drive_two_gpus", kernel], sim, limit));
+    }
+}
+
+#[test]
+fn launches_behind_a_wait_value_go_through() {
+    assert_finishes(scenario(&["wait_for_value"], Sim::new(), FOR_EVER));
+}
+
+#[test]
+fn a_host_callback_can_need_the_gil() {
+    // `PyDLL` keeps the GIL during each call, and the interval keeps it between them.
+    let script = "
+import sys
+from ctypes_driver import *
+sys.setswitchinterval(3600)
+holding, kernel, called = ctypes.PyDLL('libcuda.so.1'), load('behind'), []
+callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(called.append)
+for _ in range(20):
+    assert holding.cuLaunchHostFunc(None, callback, None) == 0
+    assert launch(kernel, holding) == 0
+assert not called
+assert cuda.cuCtxSynchronize() == 0
+assert len(called) == 20
+";
+    assert_finishes(python_on_driver(script).env("CUDATRACE_WAIT_LIMIT", FOR_EVER));
+}
+
+#[test]
+fn a_long_kernel_is_exact_whether_or_not_it_outlasts_the_wait() {
+    for (limit, api) in [(FOR_EVER, "cuLaunchKernel"), ("0.01", "cuCtxSynchronize")] {
+        let sim = Sim::new().kernel(Kernel::named("bad").takes_ms(1000));
+        let job = scenario(&["fault_alone"], sim.fault(Fault::kernel("bad")), limit);
+        let failure = job.preloaded().assert_success().failure();
+        assert_eq!(exact_suspect(&failure)["kernel"]["name"], "bad");
+        assert_eq!(failure["api"], api);
+    }
+}
+
+#[test]
+fn a_fault_is_exact_again_once_earlier_work_has_finished() {
+    let cases = [
+        ("nccl", spinning("nccl", "peer")),
+        (
+            "nccl",
+            Sim::new().kernel(Kernel::named("nccl").takes_ms(10)),
+        ),
+        ("spinner", spinning("spinner", "peer")),
+    ];
+    for (first, sim) in cases {
+        let job = scenario(
+            &["fault_after", first],
+            sim.fault(Fault::kernel("bad")),
+            SHORT,
+        );
+        let failure = job.preloaded().assert_success().failure();
+        assert_eq!(exact_suspect(&failure)["kernel"]["name"], "bad");
+    }
+}
+
+#[test]
+fn a_fault_beside_a_running_kernel_is_not_exact() {
+    for first in ["nccl", "endless"] {
+        let sim = Sim::new().kernel(Kernel::named(first).never_finishes());
+        let job = scenario(
+            &["fault_after", first],
+            sim.fault(Fault::kernel("bad")),
+            SHORT,
+        );
+        let failure = job.preloaded().failure();
+        assert_eq!(failure["attribution"], "candidates");
+        assert_eq!(suspect_names(&failure), [first, "bad"]);
+    }
+}
+
+#[test]
+fn threads_whose_work_has_finished_leave_a_fault_exact() {
+    let sim = Sim::new().fault(Fault::kernel("bad"));
+    let failure = scenario(&["fault_after_threads"], sim, FOR_EVER)
+        .preloaded()
+        .failure();
+    assert_eq!(exact_suspect(&failure)["kernel"]["name"], "bad");
+}
+
+#[test]
+fn a_fault_on_one_gpu_leaves_the_other_traced() {
+    let sim = Sim::new()
+        .devices(2, Device::sm(75))
+        .fault(Fault::kernel("bad_first").after_ms(50))
+        .fault(Fault::kernel("bad_second"));
+    for mode in MODES {
+        let job = scenario(&["fault_on_each_gpu"], sim.clone(), FOR_EVER);
+        let trace = job.in_mode(mode).preloaded().assert_success().trace();
+        let failures = items(&trace["failures"]).iter();
+        let found: Vec<_> = failures
+            .map(|it| (suspect_names(it), it["device"].as_u64()))
+            .collect();
+        let expected = [(vec!["bad_first"], Some(0)), (vec!["bad_second"], Some(1))];
+        assert_eq!(found, expected, "{mode}");
+    }
+}

@@ -1,0 +1,110 @@
+/* Work that cannot finish until its launching thread has carried on. */
+#include "scenario.h"
+
+/* Arguments: the waiting kernel's name, and the number of rounds. */
+static void spin_until_peer(void) {
+    CUfunction spinner = load_kernel(arguments[0]), peer = load_kernel("peer"), behind = load_kernel("behind");
+    CUstream first = new_stream(1), second = new_stream(1);
+    for (int round = number_argument(1); round > 0; round--) {
+        CHECK(LAUNCH(spinner, first));
+        CHECK(LAUNCH(behind, first));
+        CHECK(LAUNCH(peer, second));
+    }
+    CHECK(cuCtxSynchronize());
+}
+
+static void spin_in_updated_graph(void) {
+    CUfunction spinner = load_kernel("spinner"), peer = load_kernel("peer");
+    CUstream first = new_stream(1), second = new_stream(1);
+    CUgraphExec executable = NULL;
+    for (int round = 0; round < 200; round++) {
+        CUgraph graph;
+        CUgraphExecUpdateResultInfo result;
+        CHECK(cuStreamBeginCapture_v2(first, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        CHECK(LAUNCH(spinner, first));
+        CHECK(cuStreamEndCapture(first, &graph));
+        CHECK(executable ? cuGraphExecUpdate_v2(executable, graph, &result) : cuGraphInstantiateWithFlags(&executable, graph, 0));
+        CHECK(cuGraphLaunch(executable, first));
+        CHECK(LAUNCH(peer, second));
+        CHECK(cuCtxSynchronize());
+    }
+}
+
+/* Argument: the name of a kernel that must run on both devices at once. */
+static void drive_two_gpus(void) {
+    CUcontext contexts[2];
+    CUfunction functions[2];
+    for (int device = 0; device < 2; device++) {
+        contexts[device] = init_context(device);
+        functions[device] = load_kernel(arguments[0]);
+    }
+    for (int launch = 0; launch < 400; launch++) {
+        CHECK(cuCtxSetCurrent(contexts[launch % 2]));
+        CHECK(LAUNCH(functions[launch % 2], NULL));
+    }
+    for (int device = 0; device < 2; device++) CHECK(cuCtxSynchronize_v2(contexts[device]));
+}
+
+static void wait_for_value(void) {
+    CUfunction behind = load_kernel("behind");
+    CUstream stream = new_stream(0);
+    volatile uint32_t *flag;
+    CUdeviceptr address;
+    CHECK(cuMemHostAlloc((void **)&flag, 4, CU_MEMHOSTALLOC_DEVICEMAP));
+    CHECK(cuMemHostGetDevicePointer_v2(&address, (void *)flag, 0));
+    *flag = 0;
+    CHECK(cuStreamWaitValue32_v2(stream, address, 1, 0));
+    /* The legacy stream is held up as well. */
+    for (int launch = 0; launch < 3000; launch++) CHECK(LAUNCH(behind, launch % 2 ? stream : NULL));
+    *flag = 1;
+    CHECK(cuCtxSynchronize());
+}
+
+/* Argument: the name of the first kernel. The program itself never waits in between. */
+static void fault_after(void) {
+    CUfunction first = load_kernel(arguments[0]), peer = load_kernel("peer"), bad = load_kernel("bad");
+    CUstream stream = new_stream(1), other = new_stream(1);
+    CHECK(LAUNCH(first, stream));
+    CHECK(LAUNCH(peer, other));
+    launch_doomed(bad, other);
+    EXPECT(700, cuCtxSynchronize());
+}
+
+static void fault_alone(void) {
+    launch_doomed(load_kernel("bad"), NULL);
+    EXPECT(700, cuCtxSynchronize());
+}
+
+static CUcontext context;
+
+static void *launch_many(void *function) {
+    CHECK(cuCtxSetCurrent(context));
+    for (int launch = 0; launch < 50; launch++) CHECK(LAUNCH(function, CU_STREAM_PER_THREAD));
+    return NULL;
+}
+
+static void fault_after_threads(void) {
+    pthread_t threads[3];
+    CHECK(cuCtxGetCurrent(&context));
+    for (int index = 0; index < 3; index++) threads[index] = start_thread(launch_many, load_kernel("good"));
+    for (int index = 0; index < 3; index++) pthread_join(threads[index], NULL);
+    fault_alone();
+}
+
+/* The first fault shows in a call that is made while the healthy device is current. */
+static void fault_on_each_gpu(void) {
+    CUstream stream = new_stream(1);
+    CUevent event;
+    CHECK(cuEventCreate(&event, 0));
+    launch_doomed(load_kernel("bad_first"), stream);
+    init_context(1);
+    CHECK(LAUNCH(load_kernel("good"), NULL));
+    while (cuEventRecord(event, stream) != 700) usleep(1000);
+    EXPECT(700, cuEventDestroy_v2(event));
+    CHECK(cuCtxSynchronize());
+    launch_doomed(load_kernel("bad_second"), NULL);
+    EXPECT(700, cuCtxSynchronize());
+}
+
+MAIN(SCENARIO(spin_until_peer), SCENARIO(spin_in_updated_graph), SCENARIO(drive_two_gpus), SCENARIO(wait_for_value),
+     SCENARIO(fault_after), SCENARIO(fault_alone), SCENARIO(fault_after_threads), SCENARIO(fault_on_each_gpu))
