@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::support::*;
 
 /// Starting a process and its first report cost more than a schedule does.
-const SCHEDULES_PER_PROCESS: u64 = 5;
+const SCHEDULES_PER_PROCESS: u64 = 20;
 const STREAMS_PER_DEVICE: u64 = 6;
 const SETTINGS: [&str; 5] = ["sync", "async", "markers", "sync --only", "sync --after"];
 
@@ -158,7 +158,7 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
         .collect();
     let mut sim = Sim::new()
         .devices(2, Device::sm(75))
-        .write_behind_fault_lands(dice.one_in(2))
+        .write_behind_fault_lands(seed.is_multiple_of(2))
         .kernel(Kernel::named("brief").takes_ms(0.3))
         .kernel(Kernel::named("nccl").takes_ms(1))
         .kernel(Kernel::named("long").takes_ms(8));
@@ -186,7 +186,7 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
         .env("CUDATRACE_QUIET", "1");
     let run = match setting {
         "sync --only" => job.env("CUDATRACE_ONLY", "picked"),
-        "sync --after" => job.env("CUDATRACE_AFTER", dice.below(40).to_string()),
+        "sync --after" => job.env("CUDATRACE_AFTER", dice.below(150).to_string()),
         _ => job,
     }
     .preloaded();

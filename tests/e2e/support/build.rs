@@ -35,9 +35,12 @@ pub(super) fn output_of(command: &mut Command) -> String {
         .to_owned()
 }
 
-/// The path that `cudatrace lib` prints.
+/// The path that `cudatrace lib` prints, unless `CUDATRACE_TEST_LIBRARY` names another build.
 pub fn cudatrace_library() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(path) = std::env::var_os("CUDATRACE_TEST_LIBRARY") {
+            return std::path::absolute(path).unwrap();
+        }
         output_of(
             Command::new(cudatrace_binary())
                 .arg("lib")
