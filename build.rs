@@ -69,7 +69,8 @@ fn build_library(out: &Path) -> PathBuf {
         .arg(&target_folder)
         .args(["--", "--cfg=interpose"])
         // The hooks' own addresses must be ours even when an earlier preload has the same names.
-        .arg("-Clink-arg=-Wl,-Bsymbolic")
+        // Plain `-Bsymbolic` would also hide that preload from our look-ups.
+        .arg("-Clink-arg=-Wl,-Bsymbolic-functions")
         .arg(format!("-Clink-arg=-Wl,-soname,{LIBRARY}"))
         .arg("-Clink-arg=-Wl,-z,nodelete")
         .env_remove("RUSTC_WORKSPACE_WRAPPER");

@@ -113,7 +113,7 @@ pub fn invalid(case: &Case) -> Option<Diagnosis> {
             .row("mask", describe(Some(text)))
             .row("machine", format!("{machine}, {visible} visible"))
             .fix(format!(
-                "unset {MASK}, or list GPUs that exist, once each, parted by commas{valid}"
+                "unset {MASK}, or list GPUs that exist, once each, separated by commas{valid}"
             ))
             .wont_help("reinstalling the driver won't help: it is doing what the mask says"),
     )

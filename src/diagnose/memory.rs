@@ -20,7 +20,7 @@ pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
         );
     }
     let diagnosis = found("the GPU ran out of memory").wont_help(
-        "a cuBLAS, cuDNN or NCCL error that follows is this one: reinstalling won't help",
+        "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
     );
     let Some(memory) = memory else {
         return Some(diagnosis.fix("use less memory, and see in nvidia-smi what else holds some"));

@@ -79,12 +79,13 @@ fn advice(problem: PointerProblem) -> (Cause, &'static str, &'static str) {
 }
 
 fn argument(finding: &PointerFinding) -> String {
-    let which = format!("{} (from 0)", finding.argument);
+    let which = format!("{} (counting from 0)", finding.argument);
     let Some(allocation) = &finding.allocation else {
         return format!("{which} is in no CUDA allocation");
     };
     let offset = finding
         .offset
+        .filter(|offset| *offset != 0)
         .map(|it| format!("{} ", words::count(it, "byte")));
     let device = allocation.device.map(|it| format!(" on cuda:{it}"));
     format!(
@@ -139,7 +140,7 @@ mod tests {
         assert!(verdict.summary.starts_with("one of the candidates, scale,"));
         assert_eq!(
             row(&verdict, "argument"),
-            "2 (from 0) points 4 bytes into an allocation of 4.0 KiB on cuda:1"
+            "2 (counting from 0) points 4 bytes into an allocation of 4.0 KiB on cuda:1"
         );
         assert_eq!(row(&verdict, "freed"), "model.py:9 in main");
     }

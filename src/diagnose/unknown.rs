@@ -21,7 +21,7 @@ pub fn unknown(case: &Case) -> Diagnosis {
         let place = match culprit {
             Some(name) => name,
             None if case.failure.suspects.is_empty() => "work on the GPU".into(),
-            None => "one of the unfinished pieces of GPU work".into(),
+            None => "unfinished work on the GPU".into(),
         };
         let fix = match code {
             LAUNCH_TIMEOUT => {

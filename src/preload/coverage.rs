@@ -90,8 +90,8 @@ fn describe(
         layer = layer.max(hook.map(|hook| hook.layer));
         let leads_to_launches = match hook {
             // A runtime's launches are seen again when it calls the driver.
-            Some(hook) => hook.launches() && hook.layer == Layer::Driver,
-            None => import.name == b"dlsym" && (static_runtime.is_some() || is_shared_runtime),
+            Some(hook) => hook.layer == Layer::Driver,
+            None => import.name == b"dlsym",
         };
         let target = import.current();
         bypasses |= leads_to_launches
@@ -180,7 +180,7 @@ pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
 }
 
 fn way_around_us() -> Option<Gap> {
-    let (what, library) = match dlsym::silent_wrapper_ahead() {
+    let (what, library) = match dlsym::silent_wrapper_ahead().filter(|it| is_in_use(*it)) {
         Some(wrapper) => (
             "it answers dlsym ahead of cudatrace; put cudatrace first in LD_PRELOAD",
             file_holding(wrapper),
@@ -196,6 +196,17 @@ fn way_around_us() -> Option<Gap> {
         library,
         launches_may_be_missed: true,
     })
+}
+
+/// Whether anything but the driver is bound to this `dlsym`.
+fn is_in_use(wrapper: usize) -> bool {
+    let calls_it = |object: Object| {
+        let symbols = object.symbols()?;
+        let mut imports = symbols.imports(INTERESTING);
+        let is_bound = imports.any(|import| import.current() == wrapper);
+        (is_bound && !resolve::answers_to(object, resolve::DRIVER_SONAME)).then_some(())
+    };
+    object::find_map(calls_it).is_some()
 }
 
 /// Merely linking the driver is no sign of use. It has run if it has opened a device, and it may

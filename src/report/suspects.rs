@@ -142,9 +142,11 @@ pub fn describe(launch: &Launch) -> String {
 /// How to turn candidates into one exact launch.
 pub fn how_to_pin(trace: &Trace, failure: &Failure) -> Vec<String> {
     let in_graph = |launch: &Launch| launch.in_graph;
+    let has_gap = trace.unwatched.iter().any(|gap| gap.launches_may_be_missed);
     let mut lines = Vec::new();
     if !failure.suspects.iter().all(in_graph) {
         lines.push(match trace.mode {
+            Mode::Sync if has_gap => "let cudatrace see every launch: no launch is exact while others may have been missed",
             Mode::Sync => "cudatrace run --wait-limit 60 -- COMMAND, launching from one thread, without --only or --after",
             _ => "cudatrace run --mode sync -- COMMAND (or set CUDATRACE_MODE=sync)",
         });

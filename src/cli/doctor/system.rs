@@ -107,7 +107,7 @@ pub fn mask(text: &str, all: Option<&[Gpu]>, visible: Option<usize>) -> Option<F
     let example = match all.map_or(2, <[_]>::len) {
         0 | 1 => "0".into(),
         count => format!(
-            "indices from 0 to {}, parted by commas and each given once",
+            "indices from 0 to {}, separated by commas and each given once",
             count - 1
         ),
     };

@@ -18,9 +18,13 @@ use crate::trace::{EarlierError, ErrorCode, Trigger};
 
 const KEPT: usize = 32;
 
+/// The call that left behind the error which a later check returned.
+type Origin = (&'static Hook, Site);
+
 struct Entry {
     hook: &'static Hook,
     incident: Incident,
+    origin: Option<Origin>,
     /// When it was last returned.
     seen_at: Progress,
     /// The call only asked about code, and needed none.
@@ -35,6 +39,7 @@ impl Entry {
     /// Frameworks try these, and take another way when the answer is no.
     fn may_be_a_trial(&self) -> bool {
         self.is_query
+            || self.origin.is_some()
             || matches!(
                 self.code(),
                 error::INVALID_VALUE
@@ -79,7 +84,12 @@ impl Tolerated {
             .into_iter()
             .filter(|entry| !entry.is_outlived(state, &now))
             .max_by_key(weight)
-            .map(|entry| entry.incident)
+            .map(|mut entry| {
+                let code = entry.code();
+                let earlier = entry.origin.map(|(hook, site)| earlier(hook, &site, code));
+                entry.incident.failure.facts.earlier = earlier;
+                entry.incident
+            })
     }
 }
 
@@ -91,8 +101,16 @@ enum LastError {
         hook: &'static Hook,
         code: i32,
         site: Site,
-        launched_since: bool,
+        since: Since,
     },
+}
+
+/// What the thread has done after an error.
+#[derive(Clone, Copy, PartialEq)]
+enum Since {
+    Nothing,
+    OtherWork,
+    Launch,
 }
 
 #[derive(Default)]
@@ -141,11 +159,11 @@ pub fn tolerate(recorder: &mut Recorder, failed: &Failed) {
         hook: failed.hook,
         code: failed.code,
         site: site.clone(),
-        launched_since: false,
+        since: Since::Nothing,
     });
     recorder.errors.outstanding = true;
     if !is_an_answer(failed) {
-        keep(recorder, failed, site);
+        keep(recorder, failed, site, None);
     }
 }
 
@@ -169,7 +187,7 @@ fn need(hook: &Hook) -> Need {
     }
 }
 
-fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
+fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option<Origin>) {
     let state = recorder.state;
     let seen_at = Progress::now(state);
     // Once CUDA has failed to start every call says so. The first is kept, unless a later one
@@ -206,6 +224,7 @@ fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
     entries.push(Entry {
         hook: failed.hook,
         incident,
+        origin,
         seen_at,
         is_query: matches!(failed.request, Request::Code(CodeRequest::About { .. })),
     });
@@ -214,7 +233,7 @@ fn keep(recorder: &mut Recorder, failed: &Failed, site: Site) {
 /// A thread has recovered from an error when the same call then works, or it finds another way.
 /// Waits and frees show nothing, because a failing program makes them too.
 #[cold]
-pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request) {
+pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request, queued: bool) {
     let allocates = matches!(
         request,
         Request::Memory(
@@ -228,7 +247,13 @@ pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request
         recorder.errors.last = None;
         return;
     }
-    let carries_on = allocates || matches!(request, Request::Queue { .. });
+    let carries_on = allocates || queued;
+    if let Some(LastError::Tolerated { since, .. }) = &mut recorder.errors.last
+        && carries_on
+        && *since == Since::Nothing
+    {
+        *since = Since::OtherWork;
+    }
     let is_recovered = |entry: &Entry| {
         ptr::eq(entry.hook, hook)
             || allocates && entry.code() == error::OUT_OF_MEMORY
@@ -241,8 +266,8 @@ pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request
 /// A thread that goes on to launch has got past whatever went wrong.
 #[cold]
 pub fn launched(recorder: &mut Recorder) {
-    if let Some(LastError::Tolerated { launched_since, .. }) = &mut recorder.errors.last {
-        *launched_since = true;
+    if let Some(LastError::Tolerated { since, .. }) = &mut recorder.errors.last {
+        *since = Since::Launch;
     }
     recorder.errors.outstanding = false;
     lock(&recorder.state.tolerated.0).retain(|entry| entry.incident.site.thread != recorder.thread);
@@ -255,9 +280,15 @@ pub fn last_error(recorder: &mut Recorder, failed: &Failed, clears: bool) {
             hook,
             code,
             site,
-            launched_since: true,
+            since: since @ (Since::OtherWork | Since::Launch),
         }) if code == failed.code => {
-            resurfaced(recorder, failed, hook, &site);
+            if since == Since::Launch {
+                resurfaced(recorder, failed, hook, &site);
+            } else {
+                // A program that has found another way may only be clearing the error.
+                let own = recorder.site();
+                keep(recorder, failed, own, Some((hook, site)));
+            }
             recorder.errors.reported(code);
         }
         Some(known @ (LastError::Tolerated { code, .. } | LastError::Known(code)))
@@ -273,7 +304,7 @@ pub fn last_error(recorder: &mut Recorder, failed: &Failed, clears: bool) {
         ) || is_an_answer(failed) => {}
         _ => {
             let site = recorder.site();
-            keep(recorder, failed, site);
+            keep(recorder, failed, site, None);
         }
     }
     if clears {
@@ -292,15 +323,16 @@ fn resurfaced(recorder: &mut Recorder, failed: &Failed, origin: &'static Hook, o
     let site = recorder.site();
     guard::heavy(|| {
         let mut incident = facts::incident(recorder, Trigger::Resurfaced, failed, site);
-        let error = ErrorCode {
-            code: failed.code,
-            name: error::name(failed.code, origin.name).into(),
-        };
-        incident.failure.facts.earlier = Some(EarlierError {
-            api: origin.api().into(),
-            error,
-            call: origin_site.call(),
-        });
+        incident.failure.facts.earlier = Some(earlier(origin, origin_site, failed.code));
         reporter.publish(state, incident);
     });
+}
+
+fn earlier(origin: &Hook, site: &Site, code: i32) -> EarlierError {
+    let name = error::name(code, origin.name).into();
+    EarlierError {
+        api: origin.api().into(),
+        error: ErrorCode { code, name },
+        call: site.call(),
+    }
 }

@@ -94,6 +94,10 @@ unsafe extern "C" fn look_up_hooked(
 /// Nothing when only our own export made the look-up succeed.
 fn substitute(hook: &'static Hook, found: usize, default_scope_of: Option<usize>) -> Option<usize> {
     if found != hook.export() {
+        // An interposer ahead of us stays ahead: it passes the call on to our export.
+        if default_scope_of.is_some() && !resolve::is_bound_to_us(hook) {
+            return Some(found);
+        }
         return Some(wrap::wrapper(hook, found));
     }
     // SAFETY: the caller is running, so it stays loaded.

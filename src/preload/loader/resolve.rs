@@ -25,7 +25,14 @@ pub fn depends_on_scope(caller: Object, hook: &Hook, version: Option<&CStr>) -> 
 
 /// For a caller that is unknown, or that leans on a library loaded along with it.
 pub fn anywhere(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
-    global(hook, version).or_else(|| object::find_map(|object| defined_in(object, hook, version)))
+    // An interposer ahead of us passes its calls on to us, so calling it would never end.
+    let mut is_behind_us = false;
+    global(hook, version).or_else(|| {
+        object::find_map(|object| {
+            is_behind_us |= object.is_ours();
+            defined_in(object, hook, version).filter(|_| is_behind_us)
+        })
+    })
 }
 
 /// The definition that follows ours in the global scope.

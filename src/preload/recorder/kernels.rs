@@ -171,6 +171,12 @@ impl Kernels {
         let mut tables = lock(&self.tables);
         let (handle, function) = match *request {
             CodeRequest::LoadImage { out, .. } | CodeRequest::LoadFile { out, .. } => {
+                // Destroying a context unloads its modules without a word, and frees their handles.
+                if tables.modules.remove(&out.get()).is_some() {
+                    let functions = &mut tables.functions;
+                    functions.retain(|_, function| function.module != out.get());
+                    self.invalidate();
+                }
                 return tables.modules.extend(loaded.map(|code| (out.get(), code)));
             }
             CodeRequest::ModuleOfLibrary { out, library } => {

@@ -156,7 +156,7 @@ impl Recorder {
         }
         if result == error::SUCCESS {
             if is_outermost && self.errors.any_outstanding() {
-                failure::succeeded(self, hook, request);
+                failure::succeeded(self, hook, request, self.outermost.queued.is_some());
             }
         } else if result != error::NOT_READY {
             let failed = Failed {
