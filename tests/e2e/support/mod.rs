@@ -32,6 +32,8 @@ mod modes;
 mod outcome;
 pub mod rig;
 mod sim;
+mod steps;
+mod symbols;
 mod trace;
 
 pub use build::{cudatrace_binary, cudatrace_library, repository, simulator};
@@ -40,4 +42,6 @@ pub use job::{Job, Running, Tracing};
 pub use modes::{MODES, python_on_driver};
 pub use outcome::{Call, Outcome, fit_schema, load_trace};
 pub use sim::{Device, Fault, Kernel, Sim};
+pub use steps::{small_runtime, steps};
+pub use symbols::exports_of;
 pub use trace::{exact_suspect, items, line_in, line_of, suspect_names, text};
