@@ -134,6 +134,13 @@ fn unfinished(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     let time = words::duration(hang.seconds);
     let summary = match (&names[..], other_work.first()) {
         ([], None) => return None,
+        // Unconfirmed work that nothing was seen to wait for may have finished long ago.
+        _ if hang.seconds == 0.0 => {
+            let summary = "no thread is waiting for the GPU, and its work may have finished";
+            return Some(verdict(Cause::Unknown, Certainty::Unknown, summary).fix(
+                "read the threads' stacks in the trace; --mode markers shows what has finished",
+            ));
+        }
         ([], Some(api)) => format!("work queued by {api} has been unfinished for {time}"),
         ([only], None) => format!("{only} has been unfinished for {time}"),
         ([oldest, ..], _) => {

@@ -103,6 +103,21 @@ fn a_report_can_be_asked_for() {
 }
 
 #[test]
+fn a_request_does_not_blame_the_gpu_for_a_program_that_is_stuck_on_the_host() {
+    for mode in MODES {
+        let running = scenario(&["stuck_on_the_host"])
+            .in_mode(mode)
+            .spawn(Tracing::Preloaded);
+        running.wait_for_output("launched");
+        std::fs::write(running.dir().join("cudatrace-hang-request"), "").unwrap();
+        running.wait_for_output(REPORTED);
+        let failure = release(running).failure();
+        assert_eq!(failure["diagnosis"]["cause"], "unknown", "{mode}");
+        assert_ne!(failure["attribution"], "exact");
+    }
+}
+
+#[test]
 fn no_signal_is_taken() {
     let run = release(until_reported(scenario(&["signals"])));
     assert_eq!(run.stdout, "launched\nfinished\n");

@@ -89,5 +89,11 @@ static void idle(void) {
     sleep(4);
 }
 
+static void stuck_on_the_host(void) {
+    CHECK(LAUNCH(load_kernel("finished"), NULL));
+    puts("launched");
+    while (!is_released()) usleep(10000);
+}
+
 MAIN(SCENARIO(blocked), SCENARIO(polling), SCENARIO(signals), SCENARIO(compiling), SCENARIO(long_queue),
-     SCENARIO(short_waits), SCENARIO(idle))
+     SCENARIO(short_waits), SCENARIO(idle), SCENARIO(stuck_on_the_host))
