@@ -1,6 +1,7 @@
 //! Picks the one or two frames of a stack that a reader needs.
 
 use super::text::{clip, short_path};
+use crate::cuda::kernel_name;
 use crate::trace::redact::paths::base_name;
 use crate::trace::{Call, Launch, NativeFrame, PythonFrame};
 
@@ -43,13 +44,28 @@ fn python_line(frame: &PythonFrame) -> String {
 
 /// The innermost frame of the program's own code, and its caller.
 fn native(stack: &[NativeFrame]) -> Vec<String> {
-    let own = || stack.iter().rev().filter(|frame| !is_plumbing(frame));
+    let own = || {
+        let frames = stack.iter().enumerate().rev();
+        frames
+            .filter(|(at, frame)| !is_plumbing(frame) && !is_host_stub(frame, stack.get(at + 1)))
+            .map(|(_, frame)| frame)
+    };
     let with_source = own().filter(|frame| frame.file.is_some());
     let lines: Vec<_> = with_source.take(2).map(native_line).collect();
     if lines.is_empty() {
         return own().take(2).map(native_line).collect();
     }
     lines
+}
+
+/// nvcc gives a kernel's stub on the host the kernel's own name and line, but it launches nothing
+/// of its own accord.
+fn is_host_stub(frame: &NativeFrame, callee: Option<&NativeFrame>) -> bool {
+    let stub = callee.and_then(|callee| callee.function.as_deref()?.split_once("__device_stub_"));
+    let name = frame.function.as_deref().map(kernel_name::function_name);
+    stub.zip(name).is_some_and(|((_, kernel), name)| {
+        kernel.contains(&format!("{}{name}", name.len())) || kernel.starts_with(&format!("{name}<"))
+    })
 }
 
 /// The C library, CUDA's own layers, and the launch stubs that nvcc generates.

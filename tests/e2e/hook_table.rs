@@ -23,6 +23,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
     ("bz", &["blockDimZ"]),
     ("child", &["CUgraph childGraph"]),
     ("config", &["CUlaunchConfig *", "cudaLaunchConfig_t *"]),
+    ("content", &["CUgraphNodeParams *"]),
     ("context", &["CUcontext "]),
     (
         "device",
@@ -41,14 +42,15 @@ const MEANINGS: &[(&str, &[&str])] = &[
     ("host_function", &["void *entryFuncAddr"]),
     ("image", &["void *image", "void *fatCubin", "void *code"]),
     ("kernel", &["CUkernel "]),
+    (
+        "launch",
+        &["KERNEL_NODE_PARAMS *", "KERNEL_NODE_PARAMS_v1 *"],
+    ),
     ("library", &["CUlibrary "]),
     ("location", &["CUmemLocation "]),
     ("module", &["CUmodule ", "CUlibrary "]),
     ("name", &["char *name", "char *symbol"]),
-    (
-        "node",
-        &["NODE_PARAMS *", "NODE_PARAMS_v1 *", "CUgraphNodeParams *"],
-    ),
+    ("node", &["CUgraphNode "]),
     (
         "out",
         &[
@@ -60,6 +62,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
             "CUkernel *",
             "CUdeviceptr *",
             "CUgraph *",
+            "CUgraphNode *",
             "CUgraphExec *",
             "cudaKernel_t *",
         ],
@@ -218,7 +221,7 @@ fn structures_are_laid_out_as_the_table_reads_them() {
         AT(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams, 40) AT(CUDA_KERNEL_NODE_PARAMS_v1, extra, 48)
         AT(CUDA_KERNEL_NODE_PARAMS_v2, kern, 56) AT(CUgraphNodeParams, kernel.kern, 16 + 56)
         AT(CUgraphNodeParams, graph.graph, 16) AT(CUmemLocation, id, 4)
-        _Static_assert(CU_GRAPH_NODE_TYPE_KERNEL == 0 && CU_GRAPH_NODE_TYPE_GRAPH == 4, \"node types\");
+        _Static_assert(CU_GRAPH_NODE_TYPE_KERNEL == 0 && CU_GRAPH_NODE_TYPE_HOST == 3 && CU_GRAPH_NODE_TYPE_GRAPH == 4, \"node types\");
         _Static_assert(CU_MEM_LOCATION_TYPE_DEVICE == 1, \"location type\");";
     let host =
         Host::inline("layouts.c", source).flag(format!("-I{}", toolkit.join("include").display()));

@@ -152,6 +152,30 @@ fn a_handle_that_is_used_again_names_its_new_kernel() {
     );
 }
 
+/// The simulator lacks these, so a library stands in for them.
+#[test]
+fn deprecated_launches_never_pass_for_checked_kernels() {
+    let forms = r#"#include "cuda_api.h"
+        int cuLaunchGrid(CUfunction kernel, int width, int height) { return LAUNCH(kernel, NULL); }
+        int cuLaunchCooperativeKernelMultiDevice(void *list, unsigned count, unsigned flags) { return 0; }"#;
+    let source = r#"#include "cuda_api.h"
+        int cuLaunchGrid(CUfunction, int, int), cuLaunchCooperativeKernelMultiDevice(void *, unsigned, unsigned);
+        int main(int count, char **arguments) {
+            init_context(0);
+            if (count > 1) return cuLaunchCooperativeKernelMultiDevice(NULL, 0, 0);
+            cuLaunchGrid(load_kernel("fill"), 1, 1);
+            return LAUNCH(load_kernel("innocent"), NULL);
+        }"#;
+    let forms = Host::inline("forms.c", forms).driver().library();
+    let job = Host::inline("old.c", source).flag(forms).driver().job();
+    let failure = job.clone().sim(faults()).preloaded().failure();
+    assert_eq!(failure["facts"]["other_work"], json!(["cuLaunchGrid"]));
+    assert_eq!(suspect_names(&failure), [""; 0]);
+    job.arg("many")
+        .under_run(&[])
+        .assert_stderr_has("may have been missed");
+}
+
 #[test]
 #[ignore = "needs the rig"]
 fn launches_that_nvcc_compiles() {
@@ -192,7 +216,11 @@ fn launches_that_nvcc_compiles() {
             (&json!(8), &json!(stream))
         );
         let line = line_of(PROGRAM, "saxpy<<<").unwrap();
-        run.assert_stderr_has(&format!("{PROGRAM}:{line} in main"));
-        println!("{run}");
+        let from = run.stderr.lines().find(|row| row.starts_with("  from"));
+        assert!(
+            from.unwrap()
+                .ends_with(&format!("{PROGRAM}:{line} in main")),
+            "{run}"
+        );
     }
 }
