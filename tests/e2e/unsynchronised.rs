@@ -87,6 +87,14 @@ fn markers_leave_two_launches_whether_or_not_the_write_behind_the_fault_lands() 
 }
 
 #[test]
+fn the_markers_of_finished_streams_are_used_again_from_zero() {
+    let sim = Sim::new().fail_nth("cuMemHostAlloc", 2, 2);
+    let run = scenario("markers", &["short_lived_streams"], sim).preloaded();
+    assert_eq!(run.assert_success().trace()["mode"], "markers");
+    assert_eq!(suspect_names(&run.failure()), ["bad"]);
+}
+
+#[test]
 fn markers_fall_back_to_async_and_say_so() {
     for sim in [
         Sim::new().driver_version(11040),

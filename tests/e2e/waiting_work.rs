@@ -58,6 +58,11 @@ fn launches_behind_a_wait_value_go_through() {
 }
 
 #[test]
+fn a_graph_with_a_host_node_is_never_waited_for() {
+    assert_finishes(scenario(&["host_node"], Sim::new(), FOR_EVER));
+}
+
+#[test]
 fn a_host_callback_can_need_the_gil() {
     // `PyDLL` keeps the GIL during each call, and the interval keeps it between them.
     let script = "

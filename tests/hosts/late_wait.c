@@ -68,10 +68,25 @@ static void healthy(void) {
     CHECK(cuMemFree_v2(memory));
 }
 
+static void short_lived_streams(void) {
+    CUfunction good = load_kernel("good");
+    for (int round = 0; round < 1100; round++) {
+        CUstream stream = new_stream(1);
+        CHECK(LAUNCH(good, stream));
+        CHECK(LAUNCH(good, stream));
+        CHECK(cuStreamSynchronize(stream));
+        CHECK(cuStreamDestroy_v2(stream));
+    }
+    launch_many("bad", 1, NULL);
+    launch_many("later", 2, NULL);
+    EXPECT(700, cuCtxSynchronize());
+}
+
 static void killed_at_fault(void) {
     launch_many("earlier", 3, NULL);
     EXPECT(700, LAUNCH(load_kernel("bad"), NULL) ?: cuCtxSynchronize());
     raise(SIGKILL);
 }
 
-MAIN(SCENARIO(buried), SCENARIO(flood), SCENARIO(wait_then_fault), SCENARIO(healthy), SCENARIO(killed_at_fault))
+MAIN(SCENARIO(buried), SCENARIO(flood), SCENARIO(wait_then_fault), SCENARIO(healthy), SCENARIO(killed_at_fault),
+     SCENARIO(short_lived_streams))

@@ -60,6 +60,26 @@ static void wait_for_value(void) {
     CHECK(cuCtxSynchronize());
 }
 
+CUresult cuGraphAddHostNode(CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const void *);
+
+static void wait_for_flag(void *flag) {
+    while (!*(volatile int *)flag) usleep(100);
+}
+
+static void host_node(void) {
+    volatile int flag = 0;
+    void *callback[] = {wait_for_flag, (void *)&flag};
+    CUgraph graph;
+    CUgraphNode node;
+    CUgraphExec executable;
+    CHECK(cuGraphCreate(&graph, 0));
+    CHECK(cuGraphAddHostNode(&node, graph, NULL, 0, callback));
+    CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CHECK(cuGraphLaunch(executable, NULL));
+    flag = 1;
+    CHECK(cuCtxSynchronize());
+}
+
 /* Argument: the name of the first kernel. The program itself never waits in between. */
 static void fault_after(void) {
     CUfunction first = load_kernel(arguments[0]), peer = load_kernel("peer"), bad = load_kernel("bad");
@@ -107,4 +127,5 @@ static void fault_on_each_gpu(void) {
 }
 
 MAIN(SCENARIO(spin_until_peer), SCENARIO(spin_in_updated_graph), SCENARIO(drive_two_gpus), SCENARIO(wait_for_value),
-     SCENARIO(fault_after), SCENARIO(fault_alone), SCENARIO(fault_after_threads), SCENARIO(fault_on_each_gpu))
+     SCENARIO(fault_after), SCENARIO(fault_alone), SCENARIO(fault_after_threads), SCENARIO(fault_on_each_gpu),
+     SCENARIO(host_node))
