@@ -193,3 +193,55 @@ fn a_bad_setting_warns_once_and_the_default_is_used() {
         .preloaded();
     assert_eq!(failing.trace()["mode"], "sync");
 }
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_framework_that_fails_for_its_own_reasons_is_left_alone() {
+    let torch = "import torch; (torch.ones(4, device='cuda') * 2).cpu().pin_memory().is_pinned()";
+    let paddle = "import paddle; (paddle.ones([3]) * 2).numpy()";
+    for (part, work) in [
+        ("torch1.11", torch),
+        ("torch2.11", torch),
+        ("paddle2.0", paddle),
+        ("paddle2.4", paddle),
+    ] {
+        let Some(python) = rig::interpreter(part) else {
+            continue;
+        };
+        let run = python
+            .args(["-c", &format!("{work}; raise KeyError('unrelated')")])
+            .preloaded();
+        run.assert_stderr_has("KeyError: 'unrelated'");
+        assert!(
+            reports(&run) == 0 && run.files().is_empty(),
+            "{part}\n{run}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn asking_pytorch_for_a_gpu_is_not_needing_one() {
+    let script = |last_line: &str| {
+        let source = format!("import torch\ntorch.cuda.is_available()\n{last_line}\n");
+        rig::torch_1_11(rig::inline("asks.py", &source))
+    };
+    let Some(unrelated) = script("raise KeyError('unrelated')") else {
+        return;
+    };
+    let run = unrelated.no_driver().preloaded();
+    assert!(run.code() == 1 && reports(&run) == 0, "{run}");
+
+    let needs_one = script("torch.ones(3).cuda()").unwrap();
+    let failure = needs_one.no_driver().preloaded().failure();
+    assert_eq!(failure["diagnosis"]["cause"], "no-driver");
+    assert_eq!(line_in(&failure["call"], "asks.py"), Some(3));
+
+    // A broken installation is worth knowing about, whatever the question.
+    let insists = script("assert torch.cuda.is_available()").unwrap();
+    let failure = insists
+        .sim(Sim::new().init_error(803))
+        .preloaded()
+        .failure();
+    assert_eq!(failure["diagnosis"]["cause"], "driver-mismatch");
+}

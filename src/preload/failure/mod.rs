@@ -5,6 +5,7 @@
 
 mod facts;
 mod libraries;
+mod need;
 mod pointers;
 mod progress;
 mod publish;

@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::Mutex;
 
 use super::facts::{self, Subject};
+use super::need::{Need, simply_has_no_gpu};
 use super::progress::Progress;
 use super::{Failed, Incident, reporter};
 use crate::cuda::error;
@@ -24,6 +25,7 @@ type Origin = (&'static Hook, Site);
 struct Entry {
     hook: &'static Hook,
     incident: Incident,
+    need: Need,
     origin: Option<Origin>,
     /// When it was last returned.
     seen_at: Progress,
@@ -53,7 +55,8 @@ impl Entry {
     /// The process as a whole got over it, although its own thread gave no sign of that.
     fn is_outlived(&self, state: &State, now: &Progress) -> bool {
         if error::is_startup(self.code()) {
-            return need(self.hook) == Need::Looks && now.has_computed_since(&self.seen_at);
+            return self.need == Need::Asks && simply_has_no_gpu(self.code())
+                || self.need <= Need::Looks && now.has_computed_since(&self.seen_at);
         }
         now.has_launched_since(&self.seen_at, state, self.incident.site.thread)
     }
@@ -167,36 +170,14 @@ pub fn tolerate(recorder: &mut Recorder, failed: &Failed) {
     }
 }
 
-/// How much a call shows that the program cannot do without a GPU.
-#[derive(PartialEq, PartialOrd)]
-enum Need {
-    Looks,
-    Uses,
-    Selects,
-}
-
-fn need(hook: &Hook) -> Need {
-    match hook.api() {
-        "cuInit"
-        | "cuDeviceGetCount"
-        | "cudaGetDeviceCount"
-        | "cudaGetLastError"
-        | "cudaPeekAtLastError" => Need::Looks,
-        "cudaSetDevice" => Need::Selects,
-        _ => Need::Uses,
-    }
-}
-
 fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option<Origin>) {
     let state = recorder.state;
-    let seen_at = Progress::now(state);
+    let (seen_at, need) = (Progress::now(state), Need::of(failed, &site));
     // Once CUDA has failed to start every call says so. The first is kept, unless a later one
     // shows that the program needed a GPU and was not just looking for one.
     if error::is_startup(failed.code) {
         let mut entries = lock(&state.tolerated.0);
-        let is_as_good = |entry: &&mut Entry| {
-            entry.code() == failed.code && need(entry.hook) >= need(failed.hook)
-        };
+        let is_as_good = |entry: &&mut Entry| entry.code() == failed.code && entry.need >= need;
         if let Some(entry) = entries.iter_mut().find(is_as_good) {
             entry.seen_at = seen_at;
             return;
@@ -224,6 +205,7 @@ fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option<Ori
     entries.push(Entry {
         hook: failed.hook,
         incident,
+        need,
         origin,
         seen_at,
         is_query: matches!(failed.request, Request::Code(CodeRequest::About { .. })),
