@@ -73,6 +73,7 @@ fn build_library(out: &Path) -> PathBuf {
         .arg("-Clink-arg=-Wl,-Bsymbolic-functions")
         .arg(format!("-Clink-arg=-Wl,-soname,{LIBRARY}"))
         .arg("-Clink-arg=-Wl,-z,nodelete")
+        .args(system_unwinder())
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     for (name, _) in env::vars_os() {
         if name.to_string_lossy().starts_with("CARGO_FEATURE_") {
@@ -82,6 +83,19 @@ fn build_library(out: &Path) -> PathBuf {
     let status = cargo.status().expect("starting the inner cargo");
     assert!(status.success(), "building {LIBRARY} failed");
     target_folder.join(target).join(folder).join(LIBRARY)
+}
+
+/// Zig links an unwinder of its own, and a C++ exception that passes through a hook then crashes
+/// between the two.
+fn system_unwinder() -> Option<String> {
+    env::var("RUSTC_LINKER")
+        .ok()
+        .filter(|linker| linker.contains("zig"))?;
+    let found = Command::new("cc")
+        .arg("-print-file-name=libgcc_s.so.1")
+        .output();
+    let path = String::from_utf8(found.expect("asking cc for libgcc_s").stdout).ok()?;
+    Some(format!("-Clink-arg={}", path.trim()))
 }
 
 /// People look for the library in `target/release`. Renaming keeps a mapped older copy intact.

@@ -18,6 +18,7 @@ mod inspect;
 mod inspect_nvidia;
 mod inspect_properties;
 mod inspect_samples;
+mod installing;
 mod launch_forms;
 mod narrowing;
 mod optional_calls;

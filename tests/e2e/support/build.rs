@@ -14,14 +14,14 @@ pub fn cudatrace_binary() -> &'static Path {
 }
 
 /// A folder that lasts from one test run to the next.
-pub(super) fn cache(name: &str) -> PathBuf {
+pub fn cache(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&folder).unwrap();
     folder
 }
 
 /// Runs a set-up command that must succeed, and gives its output.
-pub(super) fn output_of(command: &mut Command) -> String {
+pub fn output_of(command: &mut Command) -> String {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));

@@ -36,7 +36,7 @@ mod steps;
 mod symbols;
 mod trace;
 
-pub use build::{cudatrace_binary, cudatrace_library, repository, simulator};
+pub use build::{cache, cudatrace_binary, cudatrace_library, output_of, repository, simulator};
 pub use host::Host;
 pub use job::{Job, Running, Tracing};
 pub use modes::{MODES, python_on_driver};

@@ -1,0 +1,237 @@
+"""What tracing costs on the simulated driver, where kernels take no time. Exits 1 on a missed goal.
+
+Separate runs differ by more than the margins, so the two sides take short turns on one core, and
+each figure is the median of the turns' ratios.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CORES = os.sched_getaffinity(0)
+
+
+@dataclass
+class Result:
+    work: str
+    against: str
+    ratio: float
+    goal: float
+    detail: str
+
+
+@dataclass
+class Setup:
+    library: str
+    simulator: Path
+    rig: Path
+    scratch: Path
+
+    def variables(self, mode: str | None, **more: str) -> dict[str, str]:
+        """A mode of None is untraced."""
+        folders = f"{self.simulator}/driver:{self.rig}/cuda10.2/lib"
+        tracing = {"LD_PRELOAD": self.library, "CUDATRACE_MODE": mode} if mode else {}
+        return {
+            "PATH": os.defpath,
+            "HOME": str(self.scratch),
+            "LD_LIBRARY_PATH": folders,
+            "CUDASIM": "driver version=12090; device sm=70",
+            "OMP_NUM_THREADS": "1",
+            "PYTHONHASHSEED": "0",
+            **tracing,
+            **more,
+        }
+
+    def python(self, part: str) -> str:
+        return str(self.rig / part / "bin/python")
+
+    def launch_loop(self) -> list[str]:
+        program = str(self.scratch / "launch_loop")
+        source = [str(HERE / "launch_loop.c"), f"-I{HERE.parent}/tests/hosts"]
+        driver = [f"-L{self.simulator}/driver", "-lcuda", "-pthread"]
+        subprocess.run(["cc", "-O2", "-o", program, *source, *driver], check=True)
+        return [program]
+
+
+@contextmanager
+def worker(
+    command: list[str], variables: dict[str, str]
+) -> Iterator[Callable[[str], list[float]]]:
+    """Starts a program that answers each line with a line of numbers."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, env=variables, stdin=pipe, stdout=pipe, text=True
+    ) as process:
+
+        def ask(line: str) -> list[float]:
+            assert process.stdin and process.stdout
+            print(line, file=process.stdin, flush=True)
+            answer = process.stdout.readline()
+            if not answer:
+                sys.exit(f"{command} stopped")
+            return [float(word) for word in answer.split()]
+
+        yield ask
+
+
+def in_turns(
+    turns: int, base: Callable[[], float], other: Callable[[], float]
+) -> list[tuple[float, float]]:
+    """The first turn is a warm-up, and the sides swap places each time."""
+    pairs = []
+    for turn in range(turns + 1):
+        if turn % 2:
+            pairs.append((base(), other()))
+        else:
+            second = other()
+            pairs.append((base(), second))
+    return pairs[1:]
+
+
+def summary(
+    pairs: list[tuple[float, float]], scale: float, unit: str
+) -> tuple[float, str]:
+    base, other = (statistics.median(side) * scale for side in zip(*pairs))
+    return statistics.median(
+        b / a for a, b in pairs
+    ), f"{other:.3g} and {base:.3g} {unit}"
+
+
+def torch_loop(setup: Setup, mode: str, goal: float) -> Iterator[Result]:
+    operations = 2000
+    command = [setup.python("torch1.11"), str(HERE / "torch_loop.py")]
+    blocking = {"CUDA_LAUNCH_BLOCKING": "1"} if mode == "sync" else {}
+    pairs = []
+    # A process keeps the luck of its memory layout, so several are used.
+    for _ in range(5):
+        with worker(command, setup.variables(None, **blocking)) as base, worker(
+            command, setup.variables(mode)
+        ) as traced:
+            pairs += in_turns(
+                60, lambda: base(str(operations))[0], lambda: traced(str(operations))[0]
+            )
+    ratio, detail = summary(pairs, 1e6 / operations, "µs an operation")
+    against = "CUDA_LAUNCH_BLOCKING=1" if blocking else "untraced"
+    yield Result(
+        f"PyTorch 1.11, tiny operations at depth 30, {mode}",
+        against,
+        ratio,
+        goal,
+        detail,
+    )
+
+
+def threads(setup: Setup) -> Iterator[Result]:
+    launches = 200_000
+    os.sched_setaffinity(0, CORES)
+    with worker(setup.launch_loop(), setup.variables("async")) as ask:
+        pairs = in_turns(
+            100, lambda: ask(f"1 {launches}")[0], lambda: ask(f"2 {launches}")[0]
+        )
+    ratio, detail = summary(pairs, 1e9 / launches, "ns a launch")
+    yield Result("C loop of launches, async, 2 threads", "1 thread", ratio, 1.2, detail)
+
+
+def memory(setup: Setup) -> Iterator[Result]:
+    command = setup.launch_loop()
+    with worker(command, setup.variables("async")) as ask:
+        early, late = ask("1 10000000")[1] / 1024, ask("1 90000000")[1] / 1024
+    with worker(command, setup.variables(None)) as ask:
+        untraced = ask("1 100000000")[1] / 1024
+    work = "Peak memory after 100 million launches"
+    yield Result(
+        work, "10 million", late / early, 1.05, f"{late:.1f} and {early:.1f} MiB"
+    )
+    yield Result(
+        work,
+        "untraced + 64 MB",
+        late / (untraced + 61),
+        1,
+        f"{late:.1f} and {untraced:.1f} MiB untraced",
+    )
+
+
+def start_up(
+    setup: Setup, work: str, command: list[str], turns: int, goal: float
+) -> Iterator[Result]:
+    def timed(mode: str | None) -> float:
+        variables = setup.variables(mode)
+        if work.startswith("bash"):
+            # Searching it would slow both sides, and flatter the ratio.
+            del variables["LD_LIBRARY_PATH"]
+        quiet = [(os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+        start = time.perf_counter()
+        _, status = os.waitpid(
+            os.posix_spawn(command[0], command, variables, file_actions=quiet), 0
+        )
+        if status != 0:
+            sys.exit(f"{command} failed")
+        return time.perf_counter() - start
+
+    ratio, detail = summary(
+        in_turns(turns, partial(timed, None), partial(timed, "sync")), 1e3, "ms"
+    )
+    yield Result(work, "untraced", ratio, goal, detail)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cudatrace")
+    parser.add_argument("simulator", type=Path)
+    parser.add_argument("rig", type=Path)
+    parser.add_argument("only", nargs="*", help="parts of the names of those to run")
+    arguments = parser.parse_args()
+    library = subprocess.check_output([arguments.cudatrace, "lib"], text=True).strip()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = Setup(
+            library,
+            arguments.simulator.resolve(),
+            arguments.rig.resolve(),
+            Path(scratch),
+        )
+        os.chdir(scratch)
+        import_torch = [setup.python("torch1.11"), "-c", "import torch"]
+        import_paddle = [setup.python("paddle2.0"), "-c", "import paddle"]
+        benchmarks = {
+            "loop-async": torch_loop(setup, "async", 1.15),
+            "loop-markers": torch_loop(setup, "markers", 1.2),
+            "loop-sync": torch_loop(setup, "sync", 1.2),
+            "threads": threads(setup),
+            "import-torch": start_up(setup, "import torch", import_torch, 31, 1.05),
+            "import-paddle": start_up(setup, "import paddle", import_paddle, 21, 1.1),
+            "bash": start_up(
+                setup, "bash -c true", ["/bin/bash", "-c", "true"], 2001, 1.5
+            ),
+            "memory": memory(setup),
+        }
+        missed = False
+        print("| Work | Against | Ratio | Goal | Medians |\n|---|---|---|---|---|")
+        for name, results in benchmarks.items():
+            if arguments.only and not any(part in name for part in arguments.only):
+                continue
+            os.sched_setaffinity(0, {max(CORES)})
+            for result in results:
+                verdict = "" if result.ratio <= result.goal else " MISSED"
+                missed |= bool(verdict)
+                figures = (
+                    f"{result.ratio:.2f} | {result.goal:.2f}{verdict} | {result.detail}"
+                )
+                print(f"| {result.work} | {result.against} | {figures} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
