@@ -99,10 +99,7 @@ impl Log {
                     .insert(write::create_log(&state.output_folder(), &process)?)
             }
         };
-        OpenOptions::new()
-            .append(true)
-            .open(path)?
-            .write_all(&lines[..fitting])?;
+        write::open_apart(OpenOptions::new().append(true), path)?.write_all(&lines[..fitting])?;
         self.written_bytes += fitting as u64;
         if fitting < lines.len() {
             let megabytes = state.config.log_limit_bytes >> 20;

@@ -36,12 +36,22 @@ fn is_for_messages() -> bool {
         at_start if at_start == id => return true,
         Some(_) => {}
     }
-    // SAFETY: these only read the flags of a descriptor.
-    let (own, open) = unsafe { (libc::fcntl(2, libc::F_GETFD), libc::fcntl(2, libc::F_GETFL)) };
+    // SAFETY: this only reads the flags of a descriptor.
+    let flags = unsafe { libc::fcntl(2, libc::F_GETFD) };
     // `dup2` clears close-on-exec, and its source is usually still open.
     let is_duplicate = || (0..256).any(|other| other != 2 && identity(other) == id);
-    let is_log = now.st_mode & libc::S_IFMT == libc::S_IFREG && open & libc::O_APPEND != 0;
-    own & libc::FD_CLOEXEC == 0 && (is_log || is_duplicate() || std::io::stderr().is_terminal())
+    flags & libc::FD_CLOEXEC == 0
+        && (is_duplicate() || std::io::stderr().is_terminal() || is_named_like_a_log())
+}
+
+/// `freopen` leaves no other sign that it was meant.
+fn is_named_like_a_log() -> bool {
+    std::fs::read_link("/proc/thread-self/fd/2").is_ok_and(|path| {
+        let ending = path.extension().or(path.file_name()).unwrap_or_default();
+        ["log", "err", "stderr"]
+            .iter()
+            .any(|usual| ending == *usual)
+    })
 }
 
 pub fn wants_colour() -> bool {

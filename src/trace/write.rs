@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -158,11 +159,18 @@ fn nonce() -> u32 {
 }
 
 fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)
+    open_apart(
+        OpenOptions::new().write(true).create_new(true).mode(0o600),
+        path,
+    )
+}
+
+/// Keeps clear of descriptors 0 to 2. A program that has closed one may still write to it.
+pub fn open_apart(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    let _placeholders: Vec<_> = std::iter::from_fn(|| File::open("/").ok())
+        .take_while(|placeholder| placeholder.as_raw_fd() <= 2)
+        .collect();
+    options.open(path)
 }
 
 /// A complete file under a name that no reader looks for. Dropping it removes that name.
