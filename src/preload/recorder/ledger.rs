@@ -158,6 +158,11 @@ impl Ledger {
         }
     }
 
+    /// Its thread has ended. A call that it never returned from has queued its work or never will.
+    pub fn close(&mut self) {
+        self.queued = self.begun;
+    }
+
     /// The driver refused the operation last begun, so it never ran.
     pub fn cancel(&mut self) {
         self.recent.pop_back();

@@ -300,6 +300,7 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         for lane in self.lanes.values() {
             lane.thread_is_gone.store(true, Relaxed);
+            lane.books().ledger.close();
         }
         self.log.thread.store(0, Release);
     }
