@@ -49,6 +49,11 @@ pub fn get() -> Option<&'static Driver> {
     DRIVER.get().or_else(load)
 }
 
+/// The driver that we have been calling, without looking for one.
+pub fn in_use() -> Option<&'static Driver> {
+    DRIVER.get()
+}
+
 /// Another driver has been loaded, so the old one may be gone.
 pub fn forget() {
     DRIVER.forget();

@@ -3,15 +3,14 @@
 //! No call is made to the driver here, and no signal is taken. `abort` and `_exit` skip the exit
 //! handlers, so they are hooked.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::transmute;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use super::guard::{self, BlockedSignals};
-use super::loader::dlsym::system_lookup;
+use super::loader::dlsym::Next;
 use super::state::{self, State};
-use super::{failure, receipt, thread};
+use super::{clock, failure, guard, interrupted, receipt, thread};
 use crate::trace::Trigger;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,56 +19,96 @@ enum Ending {
     Abort,
 }
 
-pub fn watch() {
+static NEXT_ABORT: Next = Next::new(c"abort");
+static NEXT_ASSERT: Next = Next::new(c"__assert_fail");
+static NEXT_EXIT: Next = Next::new(c"_exit");
+
+fn call_on_exit(handler: extern "C" fn(c_int, *mut c_void)) {
     unsafe extern "C" {
         /// Unlike `atexit`, it passes the status.
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    extern "C" fn exiting(status: c_int, _: *mut c_void) {
-        end(Ending::Exit(status & 0xff));
-    }
     // SAFETY: the handler has the right type, and the library is never unloaded.
-    unsafe { on_exit(exiting, std::ptr::null_mut()) };
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
 }
 
-/// Done at start-up, because the hooks may run in a signal handler or a child of `vfork`.
-pub fn find_real_functions() {
+/// At start-up. The hooks cannot look anything up: they may run in a signal handler or in a child
+/// of `vfork`.
+pub fn prepare() {
     NEXT_ABORT.get();
     NEXT_ASSERT.get();
     NEXT_EXIT.get();
+
+    /// Registered first, so it follows the handlers and destructors that may still call CUDA.
+    extern "C" fn last_of_all(_: c_int, _: *mut c_void) {
+        let leaves_files =
+            |state: &&State| state.config.receipts.is_some() || state.call_log.is_some();
+        if let Some(state) = own_state().filter(leaves_files) {
+            if_possible(state, || {
+                if let Some(reporter) = failure::reporter(state) {
+                    complete_files(state, &reporter);
+                }
+            });
+        }
+    }
+    call_on_exit(last_of_all);
+}
+
+/// At the first sign of CUDA, so that the report comes before destructors that may crash.
+pub fn watch() {
+    extern "C" fn exiting(status: c_int, _: *mut c_void) {
+        end(Ending::Exit(status & 0xff));
+    }
+    interrupted::prepare();
+    call_on_exit(exiting);
+}
+
+/// A child of `vfork` shares our memory, and has another pid.
+fn own_state() -> Option<&'static State> {
+    state::existing().filter(|state| state.pid == std::process::id())
 }
 
 fn end(ending: Ending) {
-    // A child of `vfork` shares our memory, and has another pid.
-    let Some(state) = state::existing().filter(|state| state.pid == std::process::id()) else {
+    let Some(state) = own_state() else {
         return;
     };
     state.watchdog.stop();
-    if !is_in_signal_handler() {
-        thread::with(|thread| thread.trace(|| guard::heavy(|| conclude(state, ending))));
+    if ending != Ending::Abort || !interrupted::is_called_by_allocator() {
+        if_possible(state, || conclude(state, ending));
     }
 }
 
-/// A handler may have interrupted `malloc`, so nothing can be done in one. It runs with its own
-/// signal blocked, whereas a thread that shuns signals blocks all the usual ones.
-fn is_in_signal_handler() -> bool {
-    use libc::{
-        SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGQUIT, SIGSEGV, SIGTERM,
-        SIGUSR1, SIGUSR2,
-    };
-    let mask = BlockedSignals::only(&[]);
-    let handled = [
-        SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGQUIT, SIGSEGV, SIGTERM,
-        SIGUSR1, SIGUSR2,
-    ];
-    handled
-        .into_iter()
-        .filter(|signal| mask.was_blocked(*signal))
-        .count()
-        == 1
+/// A signal handler may have interrupted `malloc`, so nothing can be done in one.
+fn if_possible(state: &State, work: impl FnOnce()) {
+    if interrupted::is_in_signal_handler() {
+        return;
+    }
+    thread::with(|thread| thread.trace(|| guard::heavy(work)));
+    if !guard::is_tracing() {
+        guard::catching_with_errno(|| receipt::leave_after_panic(state));
+    }
+}
+
+/// This thread may have met a fault in a function that is not hooked, just as another is about to
+/// report it from one that is.
+fn let_other_calls_return(state: &State) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let own = thread::id();
+    let others = state.threads.all().into_iter();
+    let mut calls: Vec<_> = others
+        .filter(|log| log.thread.load(Relaxed) != own)
+        .map(|log| (log, log.calls()))
+        .collect();
+    clock::poll(PATIENCE, || {
+        calls.retain(|(log, number)| log.calls() == *number && log.current_call().is_some());
+        calls.is_empty().then_some(())
+    });
 }
 
 fn conclude(state: &State, ending: Ending) {
+    if ending != Ending::Exit(0) {
+        let_other_calls_return(state);
+    }
     let Some(mut reporter) = failure::reporter(state) else {
         return;
     };
@@ -100,29 +139,14 @@ fn conclude(state: &State, ending: Ending) {
         Some(incident) => reporter.publish(state, incident),
         None => reporter.save(state),
     }
+    complete_files(state, &reporter);
+}
+
+fn complete_files(state: &State, reporter: &failure::Reporter) {
     if let Some(log) = &state.call_log {
         log.flush(state);
     }
-    receipt::leave(state, &reporter, true);
-}
-
-/// The definition after ours, of a function that glibc always has.
-struct Next(&'static CStr, AtomicUsize);
-
-static NEXT_ABORT: Next = Next(c"abort", AtomicUsize::new(0));
-static NEXT_ASSERT: Next = Next(c"__assert_fail", AtomicUsize::new(0));
-static NEXT_EXIT: Next = Next(c"_exit", AtomicUsize::new(0));
-
-impl Next {
-    fn get(&self) -> usize {
-        if self.1.load(Relaxed) == 0 {
-            self.1.store(
-                system_lookup(libc::RTLD_NEXT, self.0, None).unwrap_or(0),
-                Relaxed,
-            );
-        }
-        self.1.load(Relaxed)
-    }
+    receipt::leave(state, reporter, true);
 }
 
 #[cfg_attr(interpose, unsafe(no_mangle))]

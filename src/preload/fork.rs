@@ -1,6 +1,7 @@
 //! What a forked child keeps. Other threads vanish in it with whatever locks they held, so it leaks
 //! the old state and starts afresh.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -79,23 +80,33 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 static HOLDING_OFF: AtomicUsize = AtomicUsize::new(0);
 
+thread_local! {
+    static IS_HOLDING_OFF: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Bounded, so that a mistake here costs a delay and never a deadlock.
-const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Delays forks while we walk the loader's list. glibc does not reset that list's lock in a child,
 /// whose next `dlopen` would hang.
 pub fn hold_off() -> impl Drop {
-    struct Held;
+    struct Held {
+        is_nested: bool,
+    }
     impl Drop for Held {
         fn drop(&mut self) {
+            IS_HOLDING_OFF.set(self.is_nested);
             let _ = HOLDING_OFF.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
         }
     }
     let enter = || {
         HOLDING_OFF.fetch_add(1, SeqCst);
-        Held
+        Held {
+            is_nested: IS_HOLDING_OFF.replace(true),
+        }
     };
-    let try_enter = || Some(enter()).filter(|_| FORKING.load(SeqCst) == 0);
+    // A fork that has begun is already waiting for a thread that holds it off.
+    let try_enter = || Some(enter()).filter(|held| held.is_nested || FORKING.load(SeqCst) == 0);
     clock::poll(PATIENCE, try_enter).unwrap_or_else(enter)
 }
 

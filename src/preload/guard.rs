@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::stderr;
+use super::{stderr, thread};
 
 static STOOD_DOWN: AtomicBool = AtomicBool::new(false);
 
@@ -50,27 +50,40 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 
 /// For work outside the hot path, which may reach a cancellation point.
 pub fn catching_with_errno<T>(work: impl FnOnce() -> T) -> Option<T> {
-    keeping_errno(|| uncancellable(|| catching(work)))
+    let with_room = || thread::with(|thread| thread.with_room(work));
+    keeping_errno(|| uncancellable(|| catching(with_room)))
 }
 
 /// A cancellation unwinds the thread, and glibc aborts if `catching` stops that.
 pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
-    unsafe extern "C" {
-        fn pthread_setcancelstate(state: i32, old: *mut i32) -> i32;
-    }
-    const DISABLE: i32 = 1;
-
-    struct Restore(i32);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // SAFETY: the state is one that the call below returned.
-            unsafe { pthread_setcancelstate(self.0, &mut 0) };
-        }
-    }
-    let mut restore = Restore(0);
-    // SAFETY: the pointer is to a live integer.
-    unsafe { pthread_setcancelstate(DISABLE, &mut restore.0) };
+    let _shield = Uncancellable::new();
     work()
+}
+
+/// Puts off this thread's cancellation until it is dropped.
+pub struct Uncancellable(i32);
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: i32, old: *mut i32) -> i32;
+}
+
+impl Uncancellable {
+    #[inline]
+    pub fn new() -> Self {
+        const DISABLE: i32 = 1;
+        let mut previous = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe { pthread_setcancelstate(DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for Uncancellable {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the state is the one that this thread had before.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
 }
 
 /// For work that reads and writes files or recurses deeply. It stays on this thread, because this
@@ -131,11 +144,6 @@ impl BlockedSignals {
 
     pub fn all() -> Self {
         Self::only(&(1..=libc::SIGRTMAX()).collect::<Vec<_>>())
-    }
-
-    pub fn was_blocked(&self, signal: i32) -> bool {
-        // SAFETY: the set is initialised.
-        unsafe { libc::sigismember(&self.0, signal) == 1 }
     }
 }
 

@@ -16,7 +16,8 @@ pub fn call(
     real: impl FnOnce() -> usize,
 ) -> usize {
     thread::with(|thread| {
-        let frame = &raw const hook as usize;
+        let mark = thread::IN_PROGRESS;
+        let frame = std::hint::black_box(&raw const mark) as usize;
         let outside = thread.depth(frame);
         let inside = match hook.layer {
             Layer::Runtime => Depth::Runtime,

@@ -12,6 +12,7 @@ mod guard;
 mod hang;
 mod hooks;
 mod intercept;
+mod interrupted;
 mod loader;
 mod memory;
 mod receipt;
@@ -23,6 +24,9 @@ mod static_runtime;
 mod stderr;
 mod thread;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 #[cfg(interpose)]
 ctor::declarative::ctor! {
     #[ctor]
@@ -31,15 +35,24 @@ ctor::declarative::ctor! {
     }
 }
 
-/// Every child shell runs this, so it does little. Nothing depends on it having run: the
-/// constructors of the program's libraries come first, and may call CUDA.
+/// Every child shell runs this, so it does little.
 fn start() {
+    get_ready();
+    guard::catching_with_errno(loader::arrival::program_starts);
+}
+
+/// The constructors of the program's libraries come before ours, and may call CUDA, so the first
+/// sign of CUDA runs this too.
+fn get_ready() {
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    if HAS_BEGUN.swap(true, Relaxed) {
+        return;
+    }
     guard::announce_panics();
     guard::catching_with_errno(|| {
         stderr::remember();
         state::remember_starting_folder();
-        exit::find_real_functions();
+        exit::prepare();
         fork::watch();
-        loader::arrival::program_starts();
     });
 }

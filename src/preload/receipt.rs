@@ -1,11 +1,23 @@
 //! Tells `cudatrace run` what this process did. Without `run`, nothing is written.
 
 use std::fs;
+use std::sync::TryLockError;
 
-use super::coverage;
 use super::failure::Reporter;
 use super::state::State;
+use super::{coverage, guard};
 use crate::trace::Receipt;
+
+/// Without this, `run` would call the rest of the program healthy.
+pub fn leave_after_panic(state: &State) {
+    let reporter = match state.reporter.try_lock() {
+        Ok(reporter) => reporter,
+        Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+        Err(TryLockError::WouldBlock) => return,
+    };
+    coverage::note("an internal error turned tracing off".into(), true);
+    guard::without_write_signals(|| leave(state, &reporter, true));
+}
 
 /// Failing to write only costs `run` some detail, so it is not worth a message.
 pub fn leave(state: &State, reporter: &Reporter, ended: bool) {

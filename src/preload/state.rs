@@ -78,6 +78,7 @@ fn config() -> &'static Config {
         let (config, complaints) = Config::from_environment();
         let (config, is_first) = CONFIG.offer(config);
         if is_first {
+            super::get_ready();
             exit::watch();
             for complaint in complaints {
                 stderr::write(&format!("cudatrace: {complaint}; using the default\n"));

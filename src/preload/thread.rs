@@ -10,6 +10,29 @@ use std::ptr;
 use super::fork::Leaked;
 use super::recorder::Recorder;
 use super::{guard, state};
+use crate::config::Mode;
+
+/// A thread with less stack left than this runs our code on a stack of ours.
+const LEAST_ROOM: usize = 64 << 10;
+const SPARE_STACK_BYTES: usize = 512 << 10;
+
+/// What a hooked call keeps in its frame while it is in progress.
+pub const IN_PROGRESS: u64 = u64::from_ne_bytes(*b"in call.");
+
+// `std` registers the destructors of its own thread-locals with this glibc function, which waits
+// for the loader's lock. A constructor that holds that lock may be waiting for the thread. So this
+// library has a private one that does nothing, at the cost of a few bytes for a thread that reports.
+#[cfg(interpose)]
+std::arch::global_asm!(
+    ".pushsection .text.__cxa_thread_atexit_impl, \"ax\", @progbits",
+    ".globl __cxa_thread_atexit_impl",
+    ".hidden __cxa_thread_atexit_impl",
+    ".type __cxa_thread_atexit_impl, @function",
+    "__cxa_thread_atexit_impl:",
+    "xor eax, eax",
+    "ret",
+    ".popsection",
+);
 
 /// How far into CUDA the thread is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,14 +46,15 @@ pub enum Depth {
 
 pub struct Thread {
     depth: Cell<Depth>,
-    /// Where on the stack the depth was set.
+    /// The address of the [`IN_PROGRESS`] of the call that set the depth.
     frame: Cell<usize>,
+    stack_end: Cell<Option<usize>>,
     recorder: Cell<*mut Recorder>,
 }
 
 thread_local! {
     static THREAD: Thread = const {
-        Thread { depth: Cell::new(Depth::Program), frame: Cell::new(0), recorder: Cell::new(ptr::null_mut()) }
+        Thread { depth: Cell::new(Depth::Program), frame: Cell::new(0), stack_end: Cell::new(None), recorder: Cell::new(ptr::null_mut()) }
     };
 }
 
@@ -55,14 +79,55 @@ pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
 }
 
 impl Thread {
-    /// `frame` is an address in the caller's frame. A `longjmp` out of a call skips [`Nested`],
-    /// but a call from no deeper in the stack shows that it is over.
+    /// `frame` is the address of the new call's [`IN_PROGRESS`].
     #[inline]
     pub fn depth(&self, frame: usize) -> Depth {
-        if self.depth.get() != Depth::Tracer && frame >= self.frame.get() {
+        if matches!(self.depth.get(), Depth::Runtime | Depth::Driver) && self.has_left_call(frame) {
             self.depth.set(Depth::Program);
         }
         self.depth.get()
+    }
+
+    /// A `longjmp` out of a call skips [`Nested`]. That shows when the new call is not deeper in
+    /// the same stack, or when the old one's frame has been written over.
+    #[inline]
+    fn has_left_call(&self, frame: usize) -> bool {
+        const DEEPEST_NESTING: usize = 256 << 10;
+        let outer = self.frame.get();
+        // SAFETY: the address was in a stack, and lies a little above the live end of this one.
+        !(1..DEEPEST_NESTING).contains(&outer.wrapping_sub(frame))
+            || unsafe { (outer as *const u64).read_volatile() } != IN_PROGRESS
+    }
+
+    /// A thread may have as little as 12 KB, and the program has its own use for that.
+    #[inline]
+    pub fn with_room<T>(&self, work: impl FnOnce() -> T) -> T {
+        let end = self
+            .stack_end
+            .get()
+            .unwrap_or_else(|| self.find_stack_end());
+        if (&raw const end).addr().wrapping_sub(end) < LEAST_ROOM {
+            return on_spare_stack(work);
+        }
+        work()
+    }
+
+    /// 0 for the main thread, whose stack is large and is slow to ask about.
+    #[cold]
+    fn find_stack_end(&self) -> usize {
+        let (mut end, mut bytes) = (ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only once they have been filled in.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            if id() != std::process::id()
+                && libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0
+            {
+                libc::pthread_attr_getstack(&attributes, &mut end, &mut bytes);
+                libc::pthread_attr_destroy(&mut attributes);
+            }
+        }
+        self.stack_end.set(Some(end.addr()));
+        end.addr()
     }
 
     #[inline]
@@ -81,7 +146,7 @@ impl Thread {
             return None;
         }
         let _nested = self.enter(Depth::Tracer, self.frame.get());
-        guard::keeping_errno(|| guard::catching(work))
+        guard::keeping_errno(|| guard::catching(|| self.with_room(work)))
     }
 
     #[inline]
@@ -91,7 +156,12 @@ impl Thread {
                 self.start();
             }
             // SAFETY: the box is this thread's alone, and `trace` does not nest.
-            work(unsafe { &mut *self.recorder.get() })
+            let recorder = unsafe { &mut *self.recorder.get() };
+            // The driver's calls that wait or queue may be cancellation points. `async` mode makes
+            // none, and is spared the cost.
+            let _shield =
+                (recorder.state.config.mode != Mode::Async).then(guard::Uncancellable::new);
+            work(recorder)
         })
     }
 
@@ -111,6 +181,12 @@ impl Thread {
             unsafe { libc::pthread_setspecific(*key, recorder.cast()) };
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::grow(SPARE_STACK_BYTES, work)
 }
 
 unsafe extern "C" fn finish(_: *mut c_void) {

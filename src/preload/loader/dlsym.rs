@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{object, resolve, wrap};
-use crate::preload::guard;
 use crate::preload::hooks::{self, Hook};
+use crate::preload::{guard, interrupted};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
@@ -23,6 +23,7 @@ static WAS_ASKED_FOR_CUDA: AtomicBool = AtomicBool::new(false);
 pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     naked_asm!(
         ".cfi_startproc",
+        "mov rdx, [rsp]", // the caller, as a third argument for `route`
         "push rdi",
         ".cfi_adjust_cfa_offset 8",
         "push rsi",
@@ -44,16 +45,37 @@ pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut
 }
 
 /// The function that should answer this look-up.
-unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> usize {
-    // SAFETY: `dlsym` takes a C string.
-    let hooked =
-        !name.is_null() && hooks::named(unsafe { CStr::from_ptr(name) }.to_bytes()).is_some();
-    // Whoever asks for the next definition is an interposer, and already has its place in line.
-    if hooked && handle != libc::RTLD_NEXT && guard::is_tracing() {
-        look_up_hooked as *const () as usize
-    } else {
-        next() as usize
+unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usize) -> usize {
+    if name.is_null() {
+        return next() as usize;
     }
+    // SAFETY: `dlsym` takes a C string.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    // Our `std` asks for this when it starts a thread, and can do without. Asking the loader would
+    // clear the program's `dlerror`, and wait for any constructor that is running.
+    if name == b"__pthread_get_minstack" && interrupted::is_our_code(caller) {
+        return find_nothing as *const () as usize;
+    }
+    let Some(hook) = hooks::named(name).filter(|_| guard::is_tracing()) else {
+        return next() as usize;
+    };
+    if handle != libc::RTLD_NEXT {
+        return look_up_hooked as *const () as usize;
+    }
+    // Whoever asks for the next definition is an interposer, and already has its place in line.
+    match guard::catching_with_errno(|| resolve::only_ours_follows(caller, hook)) {
+        Some(true) => look_up_past_us as *const () as usize,
+        _ => next() as usize,
+    }
+}
+
+extern "C" fn find_nothing() -> *mut c_void {
+    std::ptr::null_mut()
+}
+
+unsafe extern "C" fn look_up_past_us(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: these are the caller's own arguments. A tail call would start from the caller.
+    std::hint::black_box(unsafe { next()(handle, name) })
 }
 
 unsafe extern "C" fn look_up_hooked(
@@ -147,10 +169,8 @@ pub fn address() -> usize {
 /// The `dlsym` that the loader gives to every ordinary caller.
 fn first() -> usize {
     static FIRST: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: the argument is a C string.
-    cached(&FIRST, || unsafe {
-        std::hint::black_box(system()(libc::RTLD_DEFAULT, c"dlsym".as_ptr()))
-    }) as usize
+    let find = || resolve::ahead_of_us(b"dlsym").unwrap_or(address()) as *mut c_void;
+    cached(&FIRST, find) as usize
 }
 
 /// glibc's `dlsym`, if ours is its only wrapper.
@@ -162,6 +182,23 @@ pub fn only_other() -> Option<usize> {
 /// A wrapper ahead of ours that has never passed on a look-up of CUDA.
 pub fn silent_wrapper_ahead() -> Option<usize> {
     Some(first()).filter(|first| *first != address() && !WAS_ASKED_FOR_CUDA.load(Relaxed))
+}
+
+/// The definition after ours, of a function that glibc always has.
+pub struct Next(&'static CStr, AtomicUsize);
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self(name, AtomicUsize::new(0))
+    }
+
+    pub fn get(&self) -> usize {
+        if self.1.load(Relaxed) == 0 {
+            let found = system_lookup(libc::RTLD_NEXT, self.0, None);
+            self.1.store(found.unwrap_or(0), Relaxed);
+        }
+        self.1.load(Relaxed)
+    }
 }
 
 /// A look-up of our own, as the loader would make it. It leaves no `dlerror` behind.

@@ -25,14 +25,33 @@ pub fn depends_on_scope(caller: Object, hook: &Hook, version: Option<&CStr>) -> 
 
 /// For a caller that is unknown, or that leans on a library loaded along with it.
 pub fn anywhere(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
-    // An interposer ahead of us passes its calls on to us, so calling it would never end.
-    let mut is_behind_us = false;
-    global(hook, version).or_else(|| {
-        object::find_map(|object| {
-            is_behind_us |= object.is_ours();
-            defined_in(object, hook, version).filter(|_| is_behind_us)
-        })
-    })
+    // A preload ahead of ours is the caller here, and calling it back would never end.
+    let (mut is_past_us, mut found) = (false, Vec::new());
+    object::for_each(|object| {
+        is_past_us |= object.is_ours();
+        found.extend(defined_in(object, hook, version).filter(|_| is_past_us));
+    });
+    match found[..] {
+        // Asking the loader would clear the program's `dlerror`.
+        [only] => Some(only),
+        _ => global(hook, version).or(found.first().copied()),
+    }
+}
+
+/// Whether `RTLD_NEXT` would succeed for `caller` only because of our export.
+pub fn only_ours_follows(caller: usize, hook: &Hook) -> bool {
+    let mut is_past_caller = false;
+    let ours_is_next = object::find_map(|object| {
+        let follows = is_past_caller;
+        is_past_caller |= object.contains(caller);
+        match object.is_ours() {
+            true => Some(follows),
+            false => defined_in(object, hook, None)
+                .filter(|_| follows)
+                .map(|_| false),
+        }
+    });
+    ours_is_next == Some(true) && global(hook, None).is_none()
 }
 
 /// The definition that follows ours in the global scope.
@@ -49,10 +68,16 @@ pub fn global(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
 
 /// Whether the loader binds this name to us, and not to the program or an earlier preload.
 pub fn is_bound_to_us(hook: &Hook) -> bool {
-    let first = CString::new(hook.name)
-        .ok()
-        .and_then(|name| system_lookup(libc::RTLD_DEFAULT, &name, None));
-    first == Some(hook.export())
+    ahead_of_us(hook.name.as_bytes()).is_none()
+}
+
+/// The program's definition, or an earlier preload's. `RTLD_DEFAULT` cannot find it for us: this
+/// library is linked to search itself first.
+pub fn ahead_of_us(name: &[u8]) -> Option<usize> {
+    object::find_map(|object| match object.is_ours() {
+        true => Some(None),
+        false => Some(Some(object.symbols()?.definition(name)?.address)),
+    })?
 }
 
 fn defined_in(object: Object, hook: &Hook, version: Option<&CStr>) -> Option<usize> {

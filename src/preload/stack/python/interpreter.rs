@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::lifetimes;
 use super::readers::Checked;
+use crate::preload::loader::object;
 use crate::python::code::{self, Place};
 use crate::python::frames::Position;
 use crate::python::{self, Layout, Memory};
@@ -104,6 +105,8 @@ fn search() -> Option<&'static Discovery> {
 }
 
 fn discover() -> Option<Discovery> {
+    // Asking the loader would clear the `dlerror` of a program that has no Python.
+    object::find_map(|object| object.symbols()?.definition(b"Py_GetVersion").map(drop))?;
     // SAFETY: this is the function's signature, and it returns a static string at any time.
     let full = unsafe {
         let get_version: extern "C" fn() -> *const c_char = symbol(c"Py_GetVersion")?;
