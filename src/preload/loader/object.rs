@@ -273,7 +273,6 @@ impl<'a> Symbols<'a> {
             let symbol = self.symbol(*index);
             symbol.st_shndx != elf::SHN_UNDEF
                 && symbol.st_value != 0
-                && symbol.st_value != 0
                 && matches!(symbol.st_info & 0xf, elf::STT_FUNC | elf::STT_NOTYPE)
                 && self.string(symbol.st_name as usize).to_bytes() == name
         };
