@@ -11,6 +11,7 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 use super::loaded::{self, Object};
 use crate::cuda::kernel_name;
 use crate::preload::elf_file::{self, ElfFile};
+use crate::preload::fork;
 use crate::preload::memory::PAGE_SIZE;
 use crate::trace::NativeFrame;
 
@@ -55,6 +56,8 @@ pub fn callers(mut visit: impl FnMut(usize) -> bool) {
         count += 1;
         count <= MOST_CALLERS && !frame.ip().is_null() && visit(frame.ip() as usize)
     };
+    // Before glibc 2.35 the unwinder walks the loader's list.
+    let _no_fork = fork::hold_off();
     // SAFETY: on Linux this is the system's unwinder, which needs no lock around it.
     unsafe { backtrace::trace_unsynchronized(each) };
 }
