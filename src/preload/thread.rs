@@ -10,7 +10,6 @@ use std::ptr;
 use super::fork::Leaked;
 use super::recorder::Recorder;
 use super::{guard, state};
-use crate::config::Mode;
 
 /// A thread with less stack left than this runs our code on a stack of ours.
 const LEAST_ROOM: usize = 64 << 10;
@@ -25,7 +24,7 @@ pub const IN_PROGRESS: u64 = u64::from_ne_bytes(*b"in call.");
 #[cfg(interpose)]
 std::arch::global_asm!(
     ".pushsection .text.__cxa_thread_atexit_impl, \"ax\", @progbits",
-    ".globl __cxa_thread_atexit_impl",
+    ".weak __cxa_thread_atexit_impl",
     ".hidden __cxa_thread_atexit_impl",
     ".type __cxa_thread_atexit_impl, @function",
     "__cxa_thread_atexit_impl:",
@@ -156,12 +155,7 @@ impl Thread {
                 self.start();
             }
             // SAFETY: the box is this thread's alone, and `trace` does not nest.
-            let recorder = unsafe { &mut *self.recorder.get() };
-            // The driver's calls that wait or queue may be cancellation points. `async` mode makes
-            // none, and is spared the cost.
-            let _shield =
-                (recorder.state.config.mode != Mode::Async).then(guard::Uncancellable::new);
-            work(recorder)
+            work(unsafe { &mut *self.recorder.get() })
         })
     }
 

@@ -3,7 +3,7 @@
 import torch
 from torch.utils.data import DataLoader
 
-total = torch.zeros(4, device="cuda")
+total = torch.zeros(4, 4, device="cuda")
 rows = torch.arange(64.0).reshape(16, 4)
 loader = DataLoader(rows, batch_size=4, num_workers=2, pin_memory=True)
 

@@ -16,5 +16,6 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned a, unsigned b, unsigned c, u
 
 #define CANCELLABLE(name, parameters, arguments) \
     CUresult name parameters { return pthread_testcancel(), NEXT(name) arguments; }
+CANCELLABLE(cuDeviceGetCount, (int *count), (count))
 CANCELLABLE(cuEventQuery, (CUevent event), (event))
 CANCELLABLE(cuStreamWriteValue32_v2, (CUstream s, CUdeviceptr p, uint32_t v, unsigned f), (s, p, v, f))

@@ -21,6 +21,7 @@ static void *leave_thread(void *how) {
     if (way == "pthread_exit") *inside_launch = [] { pthread_exit(nullptr); };
     if (way == "cancel") *inside_launch = [] { pthread_cancel(pthread_self()), pthread_testcancel(); };
     if (way == "cancel-pending") pthread_cancel(pthread_self());
+    CHECK(cuInit(0));
     for (; launches < 3; launches++) CHECK(LAUNCH(kernel, nullptr));
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
     printf("launches: %d\n", launches);
