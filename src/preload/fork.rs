@@ -85,7 +85,7 @@ thread_local! {
 }
 
 /// Bounded, so that a mistake here costs a delay and never a deadlock.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Delays forks while we walk the loader's list. glibc does not reset that list's lock in a child,
 /// whose next `dlopen` would hang.
@@ -107,7 +107,8 @@ pub fn hold_off() -> impl Drop {
     };
     // A fork that has begun is already waiting for a thread that holds it off.
     let try_enter = || Some(enter()).filter(|held| held.is_nested || FORKING.load(SeqCst) == 0);
-    clock::poll(PATIENCE, try_enter).unwrap_or_else(enter)
+    // Longer than the fork's own wait, so as not to start walking just as it goes ahead.
+    clock::poll(PATIENCE * 2, try_enter).unwrap_or_else(enter)
 }
 
 pub fn watch() {
