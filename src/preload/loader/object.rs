@@ -119,7 +119,14 @@ impl<'a> Object<'a> {
                 .filter(|segment| segment.p_type == elf::PT_LOAD)
         };
         let (first, last) = (loads().next()?, loads().next_back()?);
-        Some(self.bias + first.p_vaddr as usize..self.bias + (last.p_vaddr + last.p_memsz) as usize)
+        let start = self.loaded(first.p_vaddr as usize);
+        Some(start..self.loaded(last.p_vaddr as usize) + last.p_memsz as usize)
+    }
+
+    /// Where a link-time address is now. The bias is negative for an object that was linked above
+    /// its place, as is the vDSO of gVisor and of old kernels.
+    fn loaded(&self, address: usize) -> usize {
+        self.bias.wrapping_add(address)
     }
 
     pub fn is_ours(&self) -> bool {
@@ -149,12 +156,12 @@ impl<'a> Object<'a> {
             .segments
             .iter()
             .find(|segment| segment.p_type == elf::PT_DYNAMIC)?;
-        let start = self.bias.wrapping_add(segment.p_vaddr as usize) as *const [usize; 2];
+        let start = self.loaded(segment.p_vaddr as usize) as *const [usize; 2];
         // SAFETY: the segment is mapped, and is an array of tag and value.
         let all = unsafe { slice::from_raw_parts(start, segment.p_memsz as usize / 16) };
         let entries = &all[..all.iter().position(|entry| entry[0] == 0)?];
         let mut symbols = Symbols {
-            bias: self.bias,
+            object: *self,
             entries,
             strings: 0,
             table: 0,
@@ -183,7 +190,7 @@ impl<'a> Object<'a> {
             .iter()
             .filter(|s| s.p_type == elf::PT_GNU_RELRO)
             .any(|s| {
-                let start = self.bias.wrapping_add(s.p_vaddr as usize);
+                let start = self.loaded(s.p_vaddr as usize);
                 (start & !(PAGE - 1)..(start + s.p_memsz as usize) & !(PAGE - 1)).contains(&page)
             });
         // SAFETY: the slot is a pointer in this object's data, and its protection is restored.
@@ -209,7 +216,7 @@ impl Import<'_> {
 
 /// An object's dynamic section. The loader has already relied on every table that it names.
 pub struct Symbols<'a> {
-    bias: usize,
+    object: Object<'a>,
     entries: &'a [[usize; 2]],
     strings: usize,
     table: usize,
@@ -233,15 +240,13 @@ impl<'a> Symbols<'a> {
         self.values(tag).next()
     }
 
-    /// glibc adds the bias to some entries in place and not to others.
+    /// glibc adds the bias to some entries in place and not to others, so the table is at whichever
+    /// address lies inside the object.
     fn address(&self, tag: u32) -> Option<usize> {
-        self.value(tag).map(|value| {
-            if value < self.bias {
-                value.wrapping_add(self.bias)
-            } else {
-                value
-            }
-        })
+        let value = self.value(tag)?;
+        [value, self.object.loaded(value)]
+            .into_iter()
+            .find(|address| self.object.contains(*address))
     }
 
     fn read<T: Copy>(&self, table: usize, index: usize) -> T {
@@ -283,7 +288,7 @@ impl<'a> Symbols<'a> {
                 .find(matches),
         }?;
         Some(Definition {
-            address: self.bias.wrapping_add(self.symbol(index).st_value as usize),
+            address: self.object.loaded(self.symbol(index).st_value as usize),
             version: self.defined_version(index),
         })
     }
@@ -373,7 +378,7 @@ impl<'a> Symbols<'a> {
             }
             Some(Import {
                 name: self.string(name).to_bytes(),
-                slot: self.bias.wrapping_add(relocation.offset),
+                slot: self.object.loaded(relocation.offset),
                 weak: symbol.st_info >> 4 == elf::STB_WEAK,
                 lazy,
                 symbol: relocation.symbol as usize,
@@ -381,3 +386,6 @@ impl<'a> Symbols<'a> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;
