@@ -180,3 +180,6 @@ fn records<T: Pod>(file: &File, offset: u64, count: usize) -> Option<Vec<T>> {
     let bytes = bytes(file, offset, count * size_of::<T>())?;
     Some(pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
 }
+
+#[cfg(test)]
+mod tests;
