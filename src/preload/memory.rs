@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libc::iovec;
 
+use super::guard;
+
 pub const PAGE_SIZE: usize = 4096;
 /// How many pieces go into one system call. Their list is on the stack.
 const BATCH: usize = 64;
@@ -23,6 +25,15 @@ pub fn read(address: usize, into: &mut [u8]) -> usize {
         return 0;
     }
     read_directly(&[piece(address, length)], into).unwrap_or_else(|| read_by_pipe(address, into))
+}
+
+/// As [`read`], for memory that a driver may have mapped from its device file, which
+/// `process_vm_readv` refuses although the process can read it.
+pub fn read_pinned(address: usize, into: &mut [u8]) -> usize {
+    match read(address, into) {
+        0 => guard::uncancellable(|| read_by_pipe(address, into)),
+        count => count,
+    }
 }
 
 /// Fills each block from its address, in few system calls, and returns how many leading blocks
@@ -122,7 +133,7 @@ mod tests {
     #[test]
     fn both_ways_stop_at_a_bad_page() {
         let start = pages();
-        for way in [read, read_by_pipe] {
+        for way in [read, read_by_pipe, read_pinned] {
             let mut bytes = vec![0; 3 * PAGE_SIZE];
             let count = way(start + 10, &mut bytes);
             assert_eq!(bytes[..count], [7; 2 * PAGE_SIZE - 10]);
@@ -130,6 +141,17 @@ mod tests {
                 assert_eq!(way(bad, &mut bytes), 0, "{bad:#x}");
             }
         }
+    }
+
+    /// A write-only page is like a device's: a load works, and `process_vm_readv` does not.
+    #[test]
+    fn pinned_memory_is_read_whenever_a_load_would_work() {
+        let start = pages();
+        // SAFETY: the page is this test's own.
+        let changed = unsafe { libc::mprotect(start as *mut _, PAGE_SIZE, libc::PROT_WRITE) };
+        let mut bytes = [0; 4];
+        assert_eq!((changed, read_pinned(start, &mut bytes)), (0, 4));
+        assert_eq!(bytes, [7; 4]);
     }
 
     #[test]

@@ -118,7 +118,7 @@ fn refused(state: &State, code: i32) {
 /// The number of the last operation whose marker has landed, or 0 if none has.
 pub fn landed(books: &mut Books) -> Option<u64> {
     let mut bytes = [0; 4];
-    if memory::read(books.marker?.host, &mut bytes) != bytes.len() {
+    if memory::read_pinned(books.marker?.host, &mut bytes) != bytes.len() {
         return None;
     }
     // The marker holds the low half of the number.
