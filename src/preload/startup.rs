@@ -1,6 +1,7 @@
 //! Facts that must be copied when CUDA starts: the mask can change, and a dead context answers
 //! nothing.
 
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +24,7 @@ pub struct Startup {
     succeeded: AtomicBool,
     /// `CUDA_LAUNCH_BLOCKING=1` was set, so a launch returns its own fault.
     launches_block: AtomicBool,
+    is_under_mps: AtomicBool,
     copied: Mutex<(Vec<Device>, Option<Version>)>,
 }
 
@@ -47,6 +49,10 @@ impl Startup {
     #[inline]
     pub fn launches_block(&self) -> bool {
         self.launches_block.load(Relaxed)
+    }
+
+    pub fn is_under_mps(&self) -> bool {
+        self.is_under_mps.load(Relaxed)
     }
 
     pub fn devices(&self) -> Vec<Device> {
@@ -101,8 +107,18 @@ impl Startup {
             std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1"),
             Relaxed,
         );
+        self.is_under_mps.store(uses_mps(driver), Relaxed);
         self.succeeded.store(true, Relaxed);
     }
+}
+
+/// Clients find the Multi-Process Service by its control file. Newer drivers also say whether they
+/// use it.
+fn uses_mps(driver: &Driver) -> bool {
+    const MPS_ENABLED: usize = 133;
+    let folder = std::env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    let is_enabled = |device| driver.device_attribute(MPS_ENABLED, device);
+    Path::new(&folder).join("control").exists() && driver.device(0).and_then(is_enabled) != Ok(0)
 }
 
 /// The numbers are those of `CUdevice_attribute`.

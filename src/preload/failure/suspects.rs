@@ -40,6 +40,11 @@ pub struct Suspects {
 
 /// Also marks the contexts concerned as dead, after their work has been listed.
 pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspects {
+    if state.startup.is_under_mps() {
+        let what =
+            "other processes share the GPU through MPS, and their faults are reported here too";
+        coverage::note(what.into(), true);
+    }
     let mut suspects = Suspects::default();
     for context in faulted_contexts(state, reported_by) {
         suspects.dropped += context.forgotten_work.load(Relaxed);
