@@ -33,7 +33,7 @@ macro_rules! functions {
 functions! {
     cuDriverGetVersion cuLogsDumpToMemory
     cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDeviceGetUuid
-    cuDevicePrimaryCtxGetState cuCtxGetCurrent cuCtxGetDevice cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
+    cuDevicePrimaryCtxGetState cuCtxGetCurrent cuCtxGetDevice cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxFromGreenCtx
     cuStreamGetCtx cuStreamIsCapturing cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuThreadExchangeStreamCaptureMode
     cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
     cuFuncGetName cuKernelGetName cuFuncGetModule cuKernelGetLibrary
@@ -188,6 +188,8 @@ impl Driver {
         /// 0 when there is none.
         current_context() -> Handle = cuCtxGetCurrent(out => [out]);
         current_device() -> i32 = cuCtxGetDevice(out => [out]);
+        /// What its streams give as their context.
+        context_of_green(green: Handle) -> Handle = cuCtxFromGreenCtx(out => [out, green]);
         stream_context(stream: Handle) -> Handle = cuStreamGetCtx(out => [stream, out]);
         /// 0 when it is not capturing.
         capture_status(stream: Handle) -> u32 = cuStreamIsCapturing(out => [plain(stream), out]);

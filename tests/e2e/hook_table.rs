@@ -39,6 +39,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
         "graph",
         &["CUgraph hGraph", "CUgraphExec ", "cudaGraphExec_t "],
     ),
+    ("green", &["CUgreenCtx "]),
     ("host_function", &["void *entryFuncAddr"]),
     ("image", &["void *image", "void *fatCubin", "void *code"]),
     ("kernel", &["CUkernel "]),

@@ -6,6 +6,7 @@ mod support;
 
 mod call_log;
 mod causes;
+mod contexts;
 mod coverage;
 mod doctor;
 mod driver_users;

@@ -47,6 +47,7 @@ pub enum Request {
     DestroyEvent(Handle),
     DestroyStream(Handle),
     EndContext(ContextEnd),
+    DestroyGreenContext(Handle),
     Register(Registration),
     Code(CodeRequest),
     Memory(MemoryRequest),

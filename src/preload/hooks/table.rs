@@ -74,7 +74,8 @@ hooks! {
         cuCtxCreate_v4(out, _, _, device) => CreateContext { out: Out::new(out), ordinal: device as i32 };
         cuDeviceGetName(_, _, device) => NameDevice { ordinal: device as i32 };
         cuDeviceGetCount | cuCtxSetCurrent | cuCtxPushCurrent_v2 | cuCtxPopCurrent_v2() => Other;
-        cuCtxDestroy | cuCtxDestroy_v2(context) => EndContext(ContextEnd::Destroy(context));
+        cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(context) => EndContext(ContextEnd::Destroy(context));
+        cuGreenCtxDestroy(green) => DestroyGreenContext(green);
         cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device) => EndContext(ContextEnd::ResetPrimary(device as i32));
         cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device) => EndContext(ContextEnd::ReleasePrimary(device as i32));
         cuCtxEnablePeerAccess(context) => Memory(MemoryRequest::EnablePeer { context });

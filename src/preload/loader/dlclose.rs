@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use super::dlsym::Next;
 use super::{object, resolve};
 use crate::preload::driver::{self, Driver};
-use crate::preload::fork::lock;
 use crate::preload::hooks::HOOKS;
 use crate::preload::hooks::request::ContextEnd;
+use crate::preload::recorder::contexts;
 use crate::preload::{guard, state};
 
 #[cfg_attr(interpose, unsafe(no_mangle))]
@@ -41,11 +41,7 @@ fn forget(driver: &Driver) {
         return;
     };
     for context in state.contexts.all() {
-        state
-            .contexts
-            .end(driver, ContextEnd::Destroy(context.handle));
-        state.lanes.end_context(context);
-        lock(&state.allocations).forget_device(context.device);
+        contexts::forget(state, driver, ContextEnd::Destroy(context.handle));
     }
     state.kernels.invalidate();
 }

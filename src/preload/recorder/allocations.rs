@@ -64,9 +64,12 @@ impl Allocations {
         self.freed.push_back(allocation);
     }
 
+    /// Another context's memory may be among it, and must not then pass for what was freed there
+    /// before.
     pub fn forget_device(&mut self, device: Option<u32>) {
         self.live
             .retain(|_, allocation| allocation.device != device);
+        self.freed.retain(|allocation| allocation.device != device);
     }
 
     pub fn live_at(&self, address: usize) -> Option<&Arc<Allocation>> {

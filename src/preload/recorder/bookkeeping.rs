@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::allocations::Allocation;
 use super::capture::{Counted, Status};
 use super::code::Code;
-use super::contexts::Context;
+use super::contexts::{self, Context};
 use super::graphs::Graph;
 use super::history::{Blocking, Site};
 use super::kernels::{Handles, Kernels};
@@ -18,7 +18,7 @@ use crate::preload::failure::{self, Fault};
 use crate::preload::fork::lock;
 use crate::preload::guard;
 use crate::preload::hooks::request::{
-    Awaited, CodeRequest, ContextEnd, GraphRequest, MemoryKind, MemoryRequest, Request,
+    Awaited, CodeRequest, ContextEnd, GraphRequest, Handle, MemoryKind, MemoryRequest, Request,
 };
 use crate::preload::hooks::{Hook, Layer};
 use crate::preload::stack::python;
@@ -35,6 +35,7 @@ pub enum Pending {
     Freeing(Arc<Allocation>),
     StartingCapture(#[expect(dead_code, reason = "held until the call returns")] Counted<'static>),
     EndingCapture(u64),
+    EndingGreenContext(Handle),
 }
 
 impl Recorder {
@@ -70,6 +71,9 @@ impl Recorder {
             }
             Request::DestroyEvent(event) => state.lanes.destroy_event(event),
             Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
+            Request::DestroyGreenContext(green) => {
+                return Pending::EndingGreenContext(driver.context_of_green(green).unwrap_or(0));
+            }
             Request::Code(CodeRequest::Unload { module }) => state.kernels.unloading(module),
             Request::Code(
                 code @ (CodeRequest::LoadImage { .. } | CodeRequest::LoadFile { .. }),
@@ -233,7 +237,14 @@ impl Recorder {
                 .lanes
                 .end_record(event, position.filter(|_| succeeded)),
             _ if !succeeded => {}
-            (Request::CreateContext { out, .. }, _) => state.contexts.created(out.get()),
+            (Request::CreateContext { out, .. }, _) => {
+                // Whatever had this handle before is gone, even if we have not seen it end.
+                contexts::forget(state, driver, ContextEnd::Destroy(out.get()));
+                state.contexts.created(out.get());
+            }
+            (_, Pending::EndingGreenContext(context)) => {
+                contexts::forget_green(state, driver, context)
+            }
             (Request::Memory(_), Pending::Freeing(allocation)) => {
                 let site = self.memory_site(allocation.kind);
                 lock(&state.allocations).free(allocation, site);
@@ -304,11 +315,7 @@ impl Recorder {
         } else if result != error::SUCCESS {
             return;
         }
-        for context in state.contexts.end(driver, end) {
-            state.lanes.end_context(context);
-            lock(&state.allocations).forget_device(context.device);
-            state.kernels.invalidate();
-        }
+        contexts::forget(state, driver, end);
     }
 
     /// Unwinding costs little beside an ordinary allocation, but much beside a pooled one.

@@ -9,6 +9,7 @@ use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver, Restore};
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{ContextEnd, Handle};
+use crate::preload::state::State;
 
 #[derive(Default)]
 pub struct Context {
@@ -116,7 +117,7 @@ impl Contexts {
     }
 
     /// Removes the contexts that a call has ended. Their handles may be used again.
-    pub fn end(&self, driver: &Driver, end: ContextEnd) -> Vec<&'static Context> {
+    fn end(&self, driver: &Driver, end: ContextEnd) -> Vec<&'static Context> {
         let mut created = lock(&self.created);
         if let ContextEnd::Destroy(handle) = end {
             created.retain(|other| *other != handle);
@@ -136,5 +137,22 @@ impl Contexts {
             return Vec::new();
         }
         lock(&self.live).extract_if(.., ended).collect()
+    }
+}
+
+/// Drops all that we hold of the contexts that have ended. The driver has freed their events.
+pub fn forget(state: &State, driver: &Driver, end: ContextEnd) {
+    for context in state.contexts.end(driver, end) {
+        state.lanes.end_context(context);
+        lock(&state.allocations).forget_device(context.device);
+        state.kernels.invalidate();
+    }
+}
+
+/// A green context holds a reference to its device's primary context, which may be the last.
+pub fn forget_green(state: &State, driver: &Driver, context: Handle) {
+    forget(state, driver, ContextEnd::Destroy(context));
+    for device in state.contexts.all().iter().filter_map(|other| other.device) {
+        forget(state, driver, ContextEnd::ReleasePrimary(device as i32));
     }
 }

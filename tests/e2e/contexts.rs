@@ -1,0 +1,72 @@
+//! Contexts that end in less usual ways, or that are not the process's alone.
+
+use crate::support::*;
+
+/// The simulator lacks these calls, so they are made of those that it has.
+const RARE_CALLS: &str = r#"
+#include "cuda_api.h"
+CUresult cuCtxDetach(CUcontext context) { return cuCtxDestroy_v2(context); }
+CUresult cuGreenCtxDestroy(CUcontext *green) { return cuCtxDestroy_v2(*green); }
+CUresult cuCtxFromGreenCtx(CUcontext *out, CUcontext *green) { return *out = *green, 0; }
+"#;
+
+const HOST: &str = r#"
+#include "scenario.h"
+__attribute__((weak)) CUresult cuCtxDetach(CUcontext), cuGreenCtxDestroy(CUcontext *);
+
+static CUcontext used_context(void) {
+    CUcontext context;
+    CHECK(cuCtxCreate_v2(&context, 0, 0));
+    CHECK(LAUNCH(load_kernel("earlier"), NULL));
+    return context;
+}
+
+static void fault(void) { launch_doomed(load_kernel("bad"), NULL); }
+
+static void detached(void) {
+    CHECK(cuCtxDetach(used_context()));
+    fault();
+}
+
+static void green(void) {
+    CUcontext context = used_context();
+    CHECK(cuGreenCtxDestroy(&context));
+    fault();
+}
+
+MAIN(SCENARIO(detached), SCENARIO(green), SCENARIO(fault))
+"#;
+
+fn job(scenario: &str, sim: Sim) -> Job {
+    let job = Host::inline("contexts.c", HOST).driver().job();
+    job.arg(scenario).sim(sim.fault(Fault::kernel("bad")))
+}
+
+/// NVIDIA's handles are pointers, so it would be reading freed memory.
+#[test]
+fn nothing_of_an_ended_context_is_used_again() {
+    let calls = Host::inline("rare_calls.c", RARE_CALLS).driver().library();
+    for scenario in ["detached", "green"] {
+        let job = job(scenario, Sim::new().log());
+        let run = job.also_preload(&calls).preloaded();
+        assert_eq!(suspect_names(&run.assert_success().failure()), ["bad"]);
+        let is_stale = |call: &Call| matches!(call.result, 201 | 400 | 709);
+        let stale = run.calls().into_iter().find(is_stale).map(|call| call.name);
+        assert_eq!(stale, None, "{scenario}");
+    }
+}
+
+#[test]
+fn no_launch_is_exact_when_another_process_may_have_faulted() {
+    let run = |sim| {
+        let job = job("fault", sim).file("control", "");
+        job.env("CUDA_MPS_PIPE_DIRECTORY", ".").preloaded()
+    };
+    // The driver's word that it does not use MPS outweighs a file left behind.
+    assert_eq!(run(Sim::new()).failure()["attribution"], "exact");
+
+    let unsure = run(Sim::new().fail("cuDeviceGetAttribute", 1));
+    let failure = unsure.assert_stderr_has("MPS").failure();
+    assert_eq!(failure["attribution"], "candidates");
+    assert_eq!(suspect_names(&failure), ["bad"]);
+}
