@@ -37,7 +37,8 @@ functions! {
     cuStreamGetCtx cuStreamIsCapturing cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuThreadExchangeStreamCaptureMode
     cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
     cuFuncGetName cuKernelGetName cuFuncGetModule cuKernelGetLibrary
-    cuFuncGetParamInfo cuKernelGetParamInfo cuFuncGetAttribute cuKernelGetAttribute
+    cuFuncGetParamCount cuKernelGetParamCount cuFuncGetParamInfo cuKernelGetParamInfo
+    cuFuncGetAttribute cuKernelGetAttribute
     cuMemGetInfo_v2 cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuStreamWriteValue32_v2
 }
 
@@ -282,11 +283,18 @@ impl Driver {
         unsafe { function.get(|out| [out, handle]) }
     }
 
-    /// The offset and size of an argument.
-    pub fn parameter(&self, handle: Handle, kind: HandleKind, index: usize) -> Result<[usize; 2]> {
+    /// The offset and size of each argument; none where the driver cannot tell.
+    pub fn parameters(&self, handle: Handle, kind: HandleKind) -> Vec<[usize; 2]> {
+        const MOST: usize = 128;
+        // Asking past the last one leaves an error in the driver's log, which the program may read.
+        let count = Self::for_kind(kind, self.cuFuncGetParamCount, self.cuKernelGetParamCount);
+        // SAFETY: both give a size, for a handle.
+        let count = unsafe { count.get(|out| [handle, out]) };
+        let count = count.ok().filter(|count| (1..MOST).contains(count));
         let function = Self::for_kind(kind, self.cuFuncGetParamInfo, self.cuKernelGetParamInfo);
         // SAFETY: both give two sizes, for a handle and an index.
-        unsafe { function.get(|out| [handle, index, out, out + 8]) }
+        let parameter = |index| unsafe { function.get(|out| [handle, index, out, out + 8]) }.ok();
+        (0..count.unwrap_or(MOST)).map_while(parameter).collect()
     }
 
     pub fn kernel_attribute(

@@ -22,6 +22,7 @@ mod inspect_properties;
 mod inspect_samples;
 mod installing;
 mod launch_forms;
+mod namesakes;
 mod narrowing;
 mod optional_calls;
 mod paddle;

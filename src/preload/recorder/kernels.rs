@@ -309,14 +309,10 @@ impl Kernels {
         let (mangled, mut code) = self.origin(handles, function).unwrap_or_default();
         code.library = code.library.or_else(|| code::file_holding(handles.runtime));
 
-        let kernel = self.intern(config, mangled, code, handles);
-        if let (Some(driver), Some(kind), None) = (driver::get(), kind, kernel.parameters.get()) {
-            const MOST_ARGUMENTS: usize = 128;
-            let layout = (0..MOST_ARGUMENTS)
-                .map_while(|index| driver.parameter(handles.driver, kind, index).ok());
-            let _ = kernel.parameters.set(layout.collect());
-        }
-        kernel
+        let layout = (driver::get().zip(kind))
+            .map(|(driver, kind)| driver.parameters(handles.driver, kind))
+            .filter(|layout| !layout.is_empty());
+        self.intern(config, mangled, code, layout, handles)
     }
 
     /// Loading a module again and again must not make new records.
@@ -325,6 +321,7 @@ impl Kernels {
         config: &Config,
         mangled: String,
         code: Code,
+        layout: Option<Vec<[usize; 2]>>,
         handles: Handles,
     ) -> &'static Launchable {
         let is_selected = config.only.as_ref().is_none_or(|only| {
@@ -339,7 +336,13 @@ impl Kernels {
             launched, count, ..
         } = &mut *lock(&self.tables);
         let namesakes = launched.entry(key).or_default();
-        if let Some(kernel) = namesakes.iter().find(|kernel| kernel.code == code) {
+        // Compilers such as Triton give one name to variants that take different arguments.
+        let takes_the_same = |kernel: &Launchable| {
+            let same = |layout: &Vec<_>| kernel.parameters.get_or_init(|| layout.clone()) == layout;
+            layout.as_ref().is_none_or(same)
+        };
+        let mut known = namesakes.iter();
+        if let Some(kernel) = known.find(|kernel| kernel.code == code && takes_the_same(kernel)) {
             return kernel;
         }
         *count += 1;
@@ -351,7 +354,7 @@ impl Kernels {
             number: *count,
             has_timed_out: AtomicBool::new(false),
             was_reported: AtomicBool::new(false),
-            parameters: OnceLock::new(),
+            parameters: layout.map(OnceLock::from).unwrap_or_default(),
         }));
         namesakes.push(kernel);
         kernel

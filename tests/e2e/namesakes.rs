@@ -1,0 +1,40 @@
+//! Kernels that are compiled at run time may share a name, and take different arguments.
+
+use crate::support::*;
+
+const HOST: &str = r#"
+#include "scenario.h"
+
+static void in_turn(void) {
+    CUdeviceptr live, freed;
+    CHECK(cuMemAlloc_v2(&live, 512));
+    CHECK(cuMemAlloc_v2(&freed, 512));
+    CHECK(cuMemFree_v2(freed));
+    void *values[] = {&live, &freed};
+    for (int turn = 0; turn < 2; turn++) {
+        CUfunction function = load_kernel_with("bad", arguments[turn]);
+        EXPECT(turn ? 700 : 0, cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, NULL, values, NULL));
+    }
+}
+
+MAIN(SCENARIO(in_turn))
+"#;
+
+#[test]
+fn each_is_judged_by_its_own_arguments() {
+    let (one, two) = (".param .u64 a", ".param .u64 a, .param .u64 b");
+    for (healthy, faulting, findings) in [(two, one, 0), (one, two, 1)] {
+        let job = Host::inline("namesakes.c", HOST).driver().job();
+        let sim = Sim::new().fault(Fault::kernel("bad").nth(2));
+        let run = job
+            .args(["in_turn", healthy, faulting])
+            .sim(sim)
+            .preloaded();
+        let failure = run.assert_success().failure();
+        assert_eq!(
+            items(&failure["facts"]["pointers"]).len(),
+            findings,
+            "{run}"
+        );
+    }
+}
