@@ -38,3 +38,16 @@ fn each_is_judged_by_its_own_arguments() {
         );
     }
 }
+
+#[test]
+fn a_driver_that_counts_arguments_is_not_asked_past_the_last() {
+    for (version, refusals) in [(13020, 0), (13000, 2)] {
+        let job = Host::inline("namesakes.c", HOST).driver().job();
+        let job = job.args(["in_turn", ".param .u64 a", ".param .u64 a"]);
+        let sim = Sim::new().driver_version(version).log();
+        let run = job.sim(sim.fault(Fault::kernel("bad").nth(2))).preloaded();
+        let is_refused = |call: &Call| call.is("cuFuncGetParamInfo") && call.result != 0;
+        let calls = run.assert_success().calls().into_iter();
+        assert_eq!(calls.filter(is_refused).count(), refusals, "{version}");
+    }
+}

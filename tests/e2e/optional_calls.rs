@@ -9,7 +9,7 @@ const CALLS: &str = "cuDriverGetVersion cuLogsDumpToMemory cuDeviceGetCount cuDe
     cuCtxPopCurrent cuStreamGetCtx cuStreamIsCapturing cuStreamGetCaptureInfo cuThreadExchangeStreamCaptureMode
     cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize cuFuncGetName cuKernelGetName cuFuncGetModule
     cuKernelGetLibrary cuFuncGetParamInfo cuKernelGetParamInfo cuFuncGetAttribute cuKernelGetAttribute cuMemGetInfo
-    cuMemHostAlloc cuMemHostGetDevicePointer cuStreamWriteValue32";
+    cuMemHostAlloc cuMemHostGetDevicePointer cuStreamWriteValue32 cuFuncGetParamCount";
 
 fn assert_copes(without: fn(&str) -> Sim) {
     let job = Host::new("graphs.c")

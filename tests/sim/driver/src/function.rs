@@ -153,6 +153,12 @@ entry_points! {
     initialised [cuKernelGetFunction 12000] (function: Out<usize>, kernel: usize) {
         function.set(find_kernel(kernel)?.in_current_context()?.handle())
     }
+    initialised [cuFuncGetParamCount 13020] (function: usize, count: Out<usize>) {
+        count.set(find_function(function)?.0.code.parameters.as_ref().map_or(0, |all| all.len()))
+    }
+    initialised [cuKernelGetParamCount 13020] (kernel: usize, count: Out<usize>) {
+        count.set(find_kernel(kernel)?.code.parameters.as_ref().map_or(0, |all| all.len()))
+    }
     initialised [cuFuncGetParamInfo 12040] (function: usize, index: usize, offset: Out<usize>, size: Out<usize>) {
         find_function(function)?.0.code.parameter(index, offset, size)
     }
