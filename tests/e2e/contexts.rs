@@ -2,11 +2,14 @@
 
 use crate::support::*;
 
-/// The simulator lacks these calls, so they are made of those that it has.
+/// The simulator lacks these calls, so they are made of one that it has, called past the hooks.
 const RARE_CALLS: &str = r#"
+#define _GNU_SOURCE
 #include "cuda_api.h"
-CUresult cuCtxDetach(CUcontext context) { return cuCtxDestroy_v2(context); }
-CUresult cuGreenCtxDestroy(CUcontext *green) { return cuCtxDestroy_v2(*green); }
+#include <dlfcn.h>
+#define DESTROY ((CUresult (*)(CUcontext))dlsym(RTLD_NEXT, "cuCtxDestroy_v2"))
+CUresult cuCtxDetach(CUcontext context) { return DESTROY(context); }
+CUresult cuGreenCtxDestroy(CUcontext *green) { return DESTROY(*green); }
 CUresult cuCtxFromGreenCtx(CUcontext *out, CUcontext *green) { return *out = *green, 0; }
 "#;
 
