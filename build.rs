@@ -65,6 +65,7 @@ fn build_library(out: &Path) -> PathBuf {
             "--crate-type=cdylib",
             "--no-default-features",
         ])
+        .arg("--features=preload")
         .args(["--profile", profile, "--target", &target, "--target-dir"])
         .arg(&target_folder)
         .args(["--", "--cfg=interpose"])

@@ -137,6 +137,11 @@ impl Config {
         (config, reader.complaints)
     }
 
+    /// Whether `sync` mode lets some launches pass.
+    pub fn is_narrowed(&self) -> bool {
+        self.only.is_some() || self.after != 0
+    }
+
     pub fn from_environment() -> (Self, Vec<String>) {
         Self::read(|name| std::env::var_os(name))
     }

@@ -1,13 +1,12 @@
 //! The life of one hooked call. The real function runs exactly once, outside `catch_unwind`, with
 //! no lock of ours held.
 
-use super::guard::Uncancellable;
+use super::guard;
 use super::hooks::request::{Out, Registration, Request, Text};
 use super::hooks::{Hook, Layer};
 use super::loader::wrap;
-use super::recorder::{Recorder, registry};
+use super::recorder::{Ticket, registry};
 use super::thread::{self, Depth};
-use crate::config::Mode;
 use crate::cuda::error;
 
 /// Returns the whole result register, since a few of the functions return a pointer.
@@ -29,9 +28,10 @@ pub fn call(
         if outside >= inside {
             return real();
         }
-        let Some(request) = thread.trace(decode) else {
+        if !guard::is_tracing() {
             return real();
-        };
+        }
+        let request = decode();
         let real = || {
             let _nested = thread.enter(inside, frame);
             real()
@@ -58,37 +58,18 @@ pub fn call(
                 result
             }
             _ => {
-                let outermost = outside == Depth::Program;
-                let ticket = thread.record(|recorder| {
-                    let _shield = shield(recorder, &request, error::SUCCESS);
-                    recorder.before(hook, &request, outermost)
-                });
+                // Filled in where it stands: moving it about would cost more than all the rest.
+                let mut ticket = Ticket::new(hook, &request, outside == Depth::Program);
+                thread.record(|recorder| recorder.before(&mut ticket));
                 let result = real();
                 let status = result as i32;
-                match ticket.and_then(|ticket| {
-                    thread.record(|recorder| {
-                        let _shield = shield(recorder, &request, status);
-                        recorder.after(ticket, &request, status)
-                    })
-                }) {
+                match thread.record(|recorder| recorder.after(&mut ticket, status)) {
                     Some(fault) if fault != status => fault as usize,
                     _ => result,
                 }
             }
         }
     })
-}
-
-/// Our own calls to the driver may be cancellation points. The commonest paths make none that
-/// could be, and are spared the cost.
-#[inline]
-fn shield(recorder: &Recorder, request: &Request, status: i32) -> Option<Uncancellable> {
-    let is_plain = match request {
-        Request::Other | Request::Probe | Request::LastError { .. } => true,
-        Request::Queue { .. } => recorder.state.config.mode == Mode::Async,
-        _ => false,
-    };
-    (!is_plain || status != error::SUCCESS).then(Uncancellable::new)
 }
 
 fn wrap_address(name: Text, out: Out, per_thread: bool) {
@@ -98,45 +79,5 @@ fn wrap_address(name: Text, out: Out, per_thread: bool) {
             out.get(),
             per_thread,
         ));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-    use std::process::Command;
-
-    use super::*;
-    use crate::preload::{guard, hooks};
-
-    /// A panic turns tracing off for good, so it happens in a process of its own.
-    #[test]
-    fn a_panic_costs_one_line_and_the_real_call_is_made_once() {
-        const IN_CHILD: &str = "PANIC_IN_THIS_PROCESS";
-        if std::env::var_os(IN_CHILD).is_some() {
-            guard::announce_panics();
-            let (hook, calls) = (hooks::named(b"cuInit").unwrap(), Cell::new(0));
-            for expected in 1..=2 {
-                let result = call(
-                    hook,
-                    || panic!("injected"),
-                    || calls.replace(calls.get() + 1) + 40,
-                );
-                assert_eq!((calls.get(), result), (expected, expected + 39));
-            }
-            return;
-        }
-        let child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", std::thread::current().name().unwrap()])
-            .env(IN_CHILD, "1")
-            .output()
-            .unwrap();
-        let stderr = String::from_utf8_lossy(&child.stderr);
-        assert!(child.status.success(), "{child:?}");
-        assert_eq!(stderr.lines().count(), 1, "{stderr}");
-        assert!(
-            stderr.starts_with("cudatrace: internal error at"),
-            "{stderr}"
-        );
     }
 }

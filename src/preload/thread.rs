@@ -35,27 +35,38 @@ std::arch::global_asm!(
 
 /// How far into CUDA the thread is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
 pub enum Depth {
-    Program,
+    Program = 0,
     Runtime,
     Driver,
     /// In our own code, whose calls are never traced.
     Tracer,
 }
 
+/// All zeros is a thread that has made no call yet.
 pub struct Thread {
     depth: Cell<Depth>,
     /// The address of the [`IN_PROGRESS`] of the call that set the depth.
     frame: Cell<usize>,
-    stack_end: Cell<Option<usize>>,
+    /// Found along with `errno`.
+    stack_end: Cell<usize>,
+    errno: Cell<*mut i32>,
     recorder: Cell<*mut Recorder>,
 }
 
-thread_local! {
-    static THREAD: Thread = const {
-        Thread { depth: Cell::new(Depth::Program), frame: Cell::new(0), stack_end: Cell::new(None), recorder: Cell::new(ptr::null_mut()) }
-    };
-}
+// `thread_local!` in a shared library calls the loader at each use, and that call allocates on a
+// thread's first. A preloaded library can have its slot at a fixed offset instead.
+std::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".globl cudatrace_thread",
+    ".hidden cudatrace_thread",
+    ".balign 8",
+    "cudatrace_thread:",
+    ".zero {bytes}",
+    ".popsection",
+    bytes = const size_of::<Thread>(),
+);
 
 /// Restores the depth when a call returns, throws, or its thread is cancelled.
 pub struct Nested<'a> {
@@ -74,7 +85,18 @@ impl Drop for Nested<'_> {
 
 #[inline]
 pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
-    THREAD.with(work)
+    let thread: *const Thread;
+    // SAFETY: this is the ABI's sequence for the address of the slot above, which starts as zeros
+    // and lasts as long as the thread.
+    work(unsafe {
+        std::arch::asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + cudatrace_thread@GOTTPOFF]",
+            out(reg) thread,
+            options(pure, readonly, nostack),
+        );
+        &*thread
+    })
 }
 
 impl Thread {
@@ -99,21 +121,33 @@ impl Thread {
     }
 
     /// A thread may have as little as 12 KB, and the program has its own use for that.
-    #[inline]
+    #[inline(always)]
     pub fn with_room<T>(&self, work: impl FnOnce() -> T) -> T {
-        let end = self
-            .stack_end
-            .get()
-            .unwrap_or_else(|| self.find_stack_end());
-        if (&raw const end).addr().wrapping_sub(end) < LEAST_ROOM {
+        self.errno();
+        if stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM {
             return on_spare_stack(work);
         }
         work()
     }
 
-    /// 0 for the main thread, whose stack is large and is slow to ask about.
+    #[inline(always)]
+    fn errno(&self) -> *mut i32 {
+        if self.errno.get().is_null() {
+            self.get_acquainted();
+        }
+        self.errno.get()
+    }
+
     #[cold]
-    fn find_stack_end(&self) -> usize {
+    fn get_acquainted(&self) {
+        // SAFETY: the call has no preconditions.
+        self.errno.set(unsafe { libc::__errno_location() });
+        self.stack_end
+            .set(guard::keeping_errno(Self::find_stack_end));
+    }
+
+    /// 0 for the main thread, whose stack is large and is slow to ask about.
+    fn find_stack_end() -> usize {
         let (mut end, mut bytes) = (ptr::null_mut(), 0);
         // SAFETY: the attributes are read and destroyed only once they have been filled in.
         unsafe {
@@ -125,7 +159,6 @@ impl Thread {
                 libc::pthread_attr_destroy(&mut attributes);
             }
         }
-        self.stack_end.set(Some(end.addr()));
         end.addr()
     }
 
@@ -139,16 +172,22 @@ impl Thread {
     }
 
     /// Runs our own code. Nothing if it panics, if tracing is off, or if it is already running.
-    #[inline]
+    #[inline(always)]
     pub fn trace<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         if self.depth.get() == Depth::Tracer || !guard::is_tracing() {
             return None;
         }
-        let _nested = self.enter(Depth::Tracer, self.frame.get());
-        guard::keeping_errno(|| guard::catching(|| self.with_room(work)))
+        let (outside, errno) = (self.depth.replace(Depth::Tracer), self.errno());
+        // SAFETY: `errno` is this thread's own, and lives as long as it does.
+        let saved = unsafe { *errno };
+        let result = guard::catching(|| self.with_room(work));
+        // SAFETY: as above.
+        unsafe { *errno = saved };
+        self.depth.set(outside);
+        result
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
         self.trace(|| {
             if self.recorder.get().is_null() {
@@ -175,6 +214,16 @@ impl Thread {
             unsafe { libc::pthread_setspecific(*key, recorder.cast()) };
         }
     }
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags))
+    };
+    pointer
 }
 
 #[cold]

@@ -59,17 +59,14 @@ pub fn walk(
         }
         let current = frame;
         frame = memory.word(current, layout.frame_previous)?;
-        let instruction = match layout.frame_owner {
-            Some(owner) if memory.field::<1>(current, owner)?[0] >= FIRST_HIDDEN_OWNER => continue,
-            Some(_) => memory.word(current, layout.frame_instruction)?,
-            None => memory.int(current, layout.frame_instruction)? as usize,
+        let Some(position) = position(memory, &layout, current)? else {
+            continue;
         };
-        let code = memory.word(current, layout.frame_code)? & !TAG_BITS;
         if into.len() == 2 * MOST_KEPT {
             drop_the_middle(into);
             has_gap = true;
         }
-        into.push(Position { code, instruction });
+        into.push(position);
     }
     if frame != 0 {
         into.truncate(INNERMOST_KEPT);
@@ -78,6 +75,93 @@ pub fn walk(
         drop_the_middle(into);
     }
     Some(())
+}
+
+/// The frames outside the innermost one, as they were at one moment.
+///
+/// Following a chain waits for each frame before it can ask for the next, and a launch has usually
+/// pushed them out of the cache. Checking known frames fetches them all at once.
+#[derive(Default)]
+pub struct Callers {
+    first: usize,
+    /// Each frame's address, and what [`Callers::state`] was.
+    frames: Vec<(usize, [usize; 3])>,
+}
+
+impl Callers {
+    #[inline(always)]
+    fn state(memory: &mut impl Memory, layout: &Layout, frame: usize) -> Option<[usize; 3]> {
+        Some([
+            memory.word(frame, layout.frame_previous)?,
+            memory.word(frame, layout.frame_code)?,
+            memory.word(frame, layout.frame_instruction)?,
+        ])
+    }
+
+    /// Nothing for a stack that is too deep to keep whole, or whose innermost frame is hidden.
+    pub fn remember(
+        &mut self,
+        memory: &mut impl Memory,
+        layout: &Layout,
+        thread: usize,
+    ) -> Option<()> {
+        self.frames.clear();
+        self.first = innermost(memory, layout, thread)?.1;
+        let mut frame = self.first;
+        while frame != 0 && self.frames.len() < MOST_KEPT - 1 {
+            let state = Self::state(memory, layout, frame)?;
+            self.frames.push((frame, state));
+            frame = state[0];
+        }
+        (frame == 0).then_some(())
+    }
+
+    /// The innermost position, if nothing else has changed. A frame is read only once the one
+    /// before it has been seen to lead there.
+    #[inline(always)]
+    pub fn innermost_if_unchanged(
+        &self,
+        memory: &mut impl Memory,
+        layout: &Layout,
+        thread: usize,
+    ) -> Option<Position> {
+        let layout = *layout;
+        let (position, first) = innermost(memory, &layout, thread)?;
+        let mut is_unchanged = |(frame, before): &(usize, [usize; 3])| {
+            Self::state(memory, &layout, *frame).is_some_and(|now| {
+                (now[0] ^ before[0]) | (now[1] ^ before[1]) | (now[2] ^ before[2]) == 0
+            })
+        };
+        (first == self.first && self.frames.iter().all(&mut is_unchanged)).then_some(position)
+    }
+}
+
+/// The innermost frame's position, and the address of its caller.
+#[inline(always)]
+fn innermost(
+    memory: &mut impl Memory,
+    layout: &Layout,
+    thread: usize,
+) -> Option<(Position, usize)> {
+    let frame = innermost_frame(memory, layout, thread).filter(|frame| *frame != 0)?;
+    Some((
+        position(memory, layout, frame)??,
+        memory.word(frame, layout.frame_previous)?,
+    ))
+}
+
+/// `Some(None)` for one of the interpreter's own frames.
+#[inline(always)]
+fn position(memory: &mut impl Memory, layout: &Layout, frame: usize) -> Option<Option<Position>> {
+    let instruction = match layout.frame_owner {
+        Some(owner) if memory.field::<1>(frame, owner)?[0] >= FIRST_HIDDEN_OWNER => {
+            return Some(None);
+        }
+        Some(_) => memory.word(frame, layout.frame_instruction)?,
+        None => memory.int(frame, layout.frame_instruction)? as usize,
+    };
+    let code = memory.word(frame, layout.frame_code)? & !TAG_BITS;
+    Some(Some(Position { code, instruction }))
 }
 
 #[cold]
@@ -100,7 +184,7 @@ mod tests {
     }
 
     /// A thread at address 0 whose frames are at instructions 1 to `depth`, innermost first.
-    fn walk_chain(depth: usize, after_last: usize, limit: usize) -> Option<Vec<usize>> {
+    fn chain(depth: usize, after_last: usize) -> (Vec<u8>, &'static Layout) {
         let layout = Layout::for_version("3.13.0").unwrap();
         let mut memory = vec![0; (depth + 1) * FRAME_SIZE];
         let mut put =
@@ -117,6 +201,11 @@ mod tests {
             put(frame + layout.frame_code, 64);
             put(frame + layout.frame_instruction, number);
         }
+        (memory, layout)
+    }
+
+    fn walk_chain(depth: usize, after_last: usize, limit: usize) -> Option<Vec<usize>> {
+        let (mut memory, layout) = chain(depth, after_last);
         let mut stack = Vec::new();
         walk(&mut memory, layout, 0, limit, &mut stack)?;
         Some(stack.iter().map(|position| position.instruction).collect())
@@ -133,6 +222,26 @@ mod tests {
                 .chain([0])
                 .chain(depth - OUTERMOST_KEPT + 1..=depth);
             assert_eq!(walk_chain(depth, 0, 9999), Some(ends.collect()), "{depth}");
+        }
+    }
+
+    #[test]
+    fn a_change_in_any_caller_is_noticed() {
+        let (mut memory, layout) = chain(5, 0);
+        let mut callers = Callers::default();
+        callers.remember(&mut memory, layout, 0).unwrap();
+        for frame in 1..=5 {
+            for field in [
+                layout.frame_previous,
+                layout.frame_code,
+                layout.frame_instruction,
+            ] {
+                let mut changed = memory.clone();
+                changed[frame * FRAME_SIZE + field + 1] ^= 8;
+                let is_innermost_position = frame == 1 && field != layout.frame_previous;
+                let answer = callers.innermost_if_unchanged(&mut changed, layout, 0);
+                assert_eq!(answer.is_some(), is_innermost_position, "{frame} {field}");
+            }
         }
     }
 

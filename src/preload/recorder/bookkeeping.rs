@@ -159,23 +159,7 @@ impl Recorder {
     }
 
     /// Returns the code that the call was loading.
-    #[inline]
     pub(super) fn conclude(
-        &mut self,
-        hook: &'static Hook,
-        request: &Request,
-        pending: Pending,
-        result: i32,
-    ) -> Option<Arc<Code>> {
-        match request {
-            Request::Queue { .. } | Request::Other | Request::Probe | Request::LastError { .. } => {
-                None
-            }
-            _ => self.conclude_other(hook, request, pending, result),
-        }
-    }
-
-    fn conclude_other(
         &mut self,
         hook: &'static Hook,
         request: &Request,

@@ -1,6 +1,8 @@
 //! One thread's use of one stream. Only that thread locks it on the hot path.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -41,6 +43,40 @@ pub struct Books {
     pub marker: Option<Marker>,
     /// Work on other streams that an event wait of this number has put ahead of later work here.
     pub prerequisites: VecDeque<(u64, Position)>,
+}
+
+/// A lane as its own thread holds it, with what that thread needs at each launch kept outside the
+/// lock.
+pub struct OwnLane {
+    lane: Arc<Lane>,
+    /// An event of ours that is not in use.
+    pub event: Cell<Option<Handle>>,
+    pub marker: Cell<Option<Marker>>,
+}
+
+impl OwnLane {
+    pub fn new(lane: Arc<Lane>) -> Self {
+        Self {
+            lane,
+            event: Cell::new(None),
+            marker: Cell::new(None),
+        }
+    }
+}
+
+impl Deref for OwnLane {
+    type Target = Lane;
+
+    #[inline]
+    fn deref(&self) -> &Lane {
+        &self.lane
+    }
+}
+
+impl Drop for OwnLane {
+    fn drop(&mut self) {
+        lock(&self.context.spare_events).extend(self.event.take());
+    }
 }
 
 /// How far some lanes had got at one moment. A wait that starts then, and succeeds, confirms it.

@@ -18,7 +18,8 @@ use crate::preload::stack::python::StackId;
 
 /// Confirmed work that is kept for the trace's recent calls.
 const KEPT_DONE: usize = 128;
-const KEPT_UNCONFIRMED: usize = 8192;
+/// Twice what a real driver queues before a launch blocks. More would crowd the processor's cache.
+const KEPT_UNCONFIRMED: usize = 2048;
 /// When a stream stops, markers point at the oldest unconfirmed work, so that is never folded.
 const KEPT_OLDEST: usize = 16;
 const MOST_FOLDED: usize = 4096;

@@ -2,7 +2,7 @@
 //! can still be read when the context is dead.
 
 use super::capture::Status;
-use super::lane::{Books, Lane};
+use super::lane::{Books, Lane, OwnLane};
 use crate::cuda::error;
 use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
@@ -72,12 +72,11 @@ impl MarkerPage {
 pub fn mark(
     state: &State,
     driver: &Driver,
-    lane: &Lane,
+    lane: &OwnLane,
     number: u64,
     status: Status,
 ) -> Option<Moment> {
-    let marker = lane.books().marker;
-    let marker = marker.or_else(|| set_up(state, driver, lane))?;
+    let marker = lane.marker.get().or_else(|| set_up(state, driver, lane))?;
     let written = state.captures.if_clear(driver, lane.stream, status, || {
         driver.write_value(lane.stream, marker.device, number as u32)
     })?;
@@ -92,7 +91,7 @@ pub fn mark(
 
 /// Best done before a lane's first work, which may be waiting for this thread to carry on.
 #[cold]
-pub fn set_up(state: &State, driver: &Driver, lane: &Lane) -> Option<Marker> {
+pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> {
     if !driver.can_write_values() {
         state.give_up_markers("this driver has no cuStreamWriteValue32_v2");
         return None;
@@ -105,6 +104,7 @@ pub fn set_up(state: &State, driver: &Driver, lane: &Lane) -> Option<Marker> {
     let marker = guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
     let marker = marker.map_err(|code| refused(state, code)).ok();
     lane.books().marker = marker;
+    lane.marker.set(marker);
     marker
 }
 

@@ -17,7 +17,7 @@ mod queue;
 pub mod registry;
 pub mod settle;
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rustc_hash::FxHashMap;
@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 use super::clock::Moment;
 use super::driver::Driver;
 use super::failure::{self, Failed, ThreadErrors};
+use super::guard;
 use super::hooks::request::{Handle, Request, Work};
 use super::hooks::{Hook, Layer};
 use super::stack::native;
@@ -35,7 +36,7 @@ use bookkeeping::Pending;
 use contexts::Context;
 use history::{InCall, PastCall, Site, ThreadLog};
 use kernels::{Handles, KernelCache};
-use lane::Lane;
+use lane::OwnLane;
 use lanes::StreamName;
 use queue::Queued;
 
@@ -49,7 +50,7 @@ pub struct Recorder {
     walker: Walker,
     kernels: KernelCache,
     /// By current context and stream.
-    lanes: FxHashMap<(Handle, Handle), Arc<Lane>>,
+    lanes: FxHashMap<(Handle, Handle), Rc<OwnLane>>,
     /// The outermost call, which is a runtime's when a driver call is nested in it.
     outermost: Outermost,
     transfer_timed_out: bool,
@@ -69,12 +70,27 @@ struct Outermost {
 }
 
 /// Carries what was learnt before the real call over to after it.
-pub struct Ticket {
+pub struct Ticket<'a> {
     hook: &'static Hook,
-    /// Present for the outermost call.
+    request: &'a Request,
+    is_outermost: bool,
     in_call: Option<InCall>,
     queued: Option<Queued>,
-    pending: Pending,
+    pending: Option<Pending>,
+}
+
+impl<'a> Ticket<'a> {
+    #[inline(always)]
+    pub fn new(hook: &'static Hook, request: &'a Request, is_outermost: bool) -> Self {
+        Self {
+            hook,
+            request,
+            is_outermost,
+            in_call: None,
+            queued: None,
+            pending: None,
+        }
+    }
 }
 
 impl Recorder {
@@ -94,63 +110,96 @@ impl Recorder {
         }
     }
 
-    #[inline]
-    pub fn before(&mut self, hook: &'static Hook, request: &Request, is_outermost: bool) -> Ticket {
-        let in_call = is_outermost.then(|| {
+    #[inline(always)]
+    pub fn before(&mut self, ticket: &mut Ticket) {
+        let hook = ticket.hook;
+        if ticket.is_outermost {
             self.outermost = Outermost {
                 hook: Some(hook),
                 ..Outermost::default()
             };
             self.errors.begin_call();
-            self.log.enter(hook)
-        });
-        let mut ticket = Ticket {
-            hook,
-            in_call,
-            queued: None,
-            pending: Pending::Nothing,
-        };
-        match (request, hook.layer) {
+            ticket.in_call = Some(self.log.enter(hook));
+        }
+        match (ticket.request, hook.layer) {
             (Request::Queue { work, .. }, Layer::Runtime) => {
                 self.outermost.runtime_function = function_of(work)
             }
             (Request::Queue { stream, work }, Layer::Driver) => {
-                let function = function_of(work);
-                // A runtime launch may queue other work too, such as copies when it loads code.
-                let is_launch = matches!(work, Work::Kernel(_) | Work::Graph(_));
-                let runtime = if is_launch && !self.outermost.reached_driver {
-                    self.outermost.runtime_function
-                } else {
-                    0
-                };
-                if is_launch {
-                    (
-                        self.outermost.reached_driver,
-                        self.outermost.driver_function,
-                    ) = (true, function);
-                }
-                let handles = Handles {
-                    driver: function,
-                    runtime,
-                };
-                ticket.queued =
-                    self.begin_work(self.api(hook), hook.stream(*stream), work, handles);
+                let handles = self.reach_driver(work);
+                self.begin_work(
+                    self.api(hook),
+                    hook.stream(*stream),
+                    work,
+                    handles,
+                    &mut ticket.queued,
+                );
             }
             (Request::Other | Request::Probe | Request::LastError { .. }, _) => {}
-            _ => ticket.pending = self.prepare(hook, request),
+            (request, _) => {
+                ticket.pending = Some(self.shielded(|recorder| recorder.prepare(hook, request)))
+            }
         }
-        ticket
+    }
+
+    /// A runtime launch may queue other work too, such as copies when it loads code. Only its first
+    /// launch is the kernel that it names.
+    #[inline(always)]
+    fn reach_driver(&mut self, work: &Work) -> Handles {
+        let (outermost, driver) = (&mut self.outermost, function_of(work));
+        if !matches!(work, Work::Kernel(_) | Work::Graph(_)) {
+            return Handles::default();
+        }
+        outermost.driver_function = driver;
+        let is_first = !std::mem::replace(&mut outermost.reached_driver, true);
+        Handles {
+            driver,
+            runtime: if is_first {
+                outermost.runtime_function
+            } else {
+                0
+            },
+        }
     }
 
     /// Returns the result that the program should get.
-    #[inline]
-    pub fn after(&mut self, mut ticket: Ticket, request: &Request, mut result: i32) -> i32 {
-        let hook = ticket.hook;
-        if let Request::Queue { stream, work } = request {
-            result = self.finish_work(&mut ticket, hook.stream(*stream), work, result);
+    #[inline(always)]
+    pub fn after(&mut self, ticket: &mut Ticket, mut result: i32) -> i32 {
+        if let Request::Queue { stream, work } = ticket.request {
+            let is_runtime = ticket.hook.layer == Layer::Runtime;
+            if !(is_runtime && self.outermost.reached_driver) {
+                result = self.finish_work(ticket, ticket.hook.stream(*stream), work, result);
+            }
         }
-        let loaded = self.conclude(hook, request, ticket.pending, result);
-        let is_outermost = ticket.in_call.is_some();
+        let is_routine = result == error::SUCCESS
+            && ticket.pending.is_none()
+            && !(ticket.is_outermost
+                && (self.is_worth_keeping(ticket.request, result)
+                    || self.errors.any_outstanding()
+                    || self.state.call_log.is_some()));
+        if !is_routine {
+            self.shielded(|recorder| recorder.follow_up(ticket, result));
+        }
+        result
+    }
+
+    /// For work off the hot path, whose driver calls may be cancellation points.
+    #[inline(never)]
+    fn shielded<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        guard::uncancellable(|| work(self))
+    }
+
+    fn follow_up(&mut self, ticket: &mut Ticket, result: i32) {
+        let Ticket {
+            hook,
+            request,
+            is_outermost,
+            ..
+        } = *ticket;
+        let loaded = ticket
+            .pending
+            .take()
+            .and_then(|pending| self.conclude(hook, request, pending, result));
         if is_outermost {
             self.remember(hook, request, result);
         }
@@ -170,10 +219,9 @@ impl Recorder {
             };
             failure::failed(self, failed);
         }
-        result
     }
 
-    #[inline]
+    #[inline(never)]
     fn finish_work(
         &mut self,
         ticket: &mut Ticket,
@@ -183,19 +231,16 @@ impl Recorder {
     ) -> i32 {
         let api = self.api(ticket.hook);
         // The driver is where launches are recorded. If a runtime got there unseen, it is done here.
-        if ticket.hook.layer == Layer::Runtime
-            && result == error::SUCCESS
-            && !self.outermost.reached_driver
-        {
+        if ticket.hook.layer == Layer::Runtime && result == error::SUCCESS {
             self.state.runtime_hides_driver.store(true, Relaxed);
-            ticket.queued = self.begin_work(api, stream, work, self.handles());
+            self.begin_work(api, stream, work, self.handles(), &mut ticket.queued);
         }
         let Some(queued) = &mut ticket.queued else {
             return result;
         };
         if result != error::SUCCESS {
             self.outermost.queued = Some((stream, false));
-            self.refuse_work(api, queued, work, result);
+            self.shielded(|recorder| recorder.refuse_work(api, queued, work, result));
             return result;
         }
         self.outermost.queued = Some((stream, queued.is_in_lane()));
@@ -215,17 +260,17 @@ impl Recorder {
         }
     }
 
-    #[inline]
-    fn remember(&mut self, hook: &'static Hook, request: &Request, result: i32) {
-        let is_in_lane = self
-            .outermost
-            .queued
-            .is_some_and(|(_, is_in_lane)| is_in_lane);
+    /// Whether the call belongs in the thread's history. Queued work is in its lane instead.
+    #[inline(always)]
+    fn is_worth_keeping(&self, request: &Request, result: i32) -> bool {
+        let is_in_lane = matches!(self.outermost.queued, Some((_, true)));
         // Frameworks ask these all the time, and they would push everything else out.
-        let is_noise = matches!(result, error::SUCCESS | error::NOT_READY)
-            && matches!(request, Request::LastError { .. } | Request::Probe)
-            || result == error::NOT_READY;
-        let is_kept = !is_in_lane && !is_noise;
+        let is_question = matches!(request, Request::LastError { .. } | Request::Probe);
+        !(is_in_lane || is_question && result == error::SUCCESS || result == error::NOT_READY)
+    }
+
+    fn remember(&mut self, hook: &'static Hook, request: &Request, result: i32) {
+        let is_kept = self.is_worth_keeping(request, result);
         if !is_kept && self.state.call_log.is_none() {
             return;
         }

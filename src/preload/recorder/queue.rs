@@ -1,13 +1,13 @@
 //! The hot path: calls that put work on a stream.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::allocations::CapturedPointer;
 use super::capture::Status;
 use super::graphs::Node;
 use super::kernels::{Handles, Launchable};
-use super::lane::{Lane, Position};
+use super::lane::{Lane, OwnLane, Position};
 use super::ledger::{Job, Operation};
 use super::settle::{self, Outcome, Patience};
 use super::{Recorder, arguments, markers};
@@ -27,7 +27,7 @@ pub struct Queued {
     stream: Handle,
     status: Status,
     /// Its lane and number, unless it is being captured or its context is dead or unknown.
-    place: Option<(Arc<Lane>, u64)>,
+    place: Option<(Rc<OwnLane>, u64)>,
     /// `sync` mode has been narrowed, and this is among what it lets pass.
     is_skipped: bool,
     /// For an event wait, what it waits for; for a blocking copy, what it waits behind.
@@ -35,16 +35,19 @@ pub struct Queued {
 }
 
 impl Recorder {
-    /// `hook` is the outermost call. Nothing for work that needs no record.
-    #[inline]
+    /// `hook` is the outermost call. `record` stays empty for work that needs none.
+    #[inline(never)]
     pub(super) fn begin_work(
         &mut self,
         hook: &'static Hook,
         stream: Handle,
         work: &Work,
         handles: Handles,
-    ) -> Option<Queued> {
-        let (state, driver) = (self.state, driver::get()?);
+        record: &mut Option<Queued>,
+    ) {
+        let (state, Some(driver)) = (self.state, driver::get()) else {
+            return;
+        };
         let mut ahead = None;
         let job = match work {
             Work::Kernel(_) => Job::Kernel(self.kernel(handles)),
@@ -59,7 +62,7 @@ impl Recorder {
                     .as_ref()
                     .map_or_else(may_be_captured, Position::is_reached)
                 {
-                    return None;
+                    return;
                 }
                 Job::Barrier
             }
@@ -69,27 +72,27 @@ impl Recorder {
             Mode::Async => state.captures.presumed_status(driver, stream),
             _ => state.captures.status(driver, stream),
         };
-        let mut queued = Queued {
+        let queued = record.insert(Queued {
             job,
             stream,
             status,
             place: None,
             is_skipped: false,
             ahead,
+        });
+        let Some(lane) = (status != Status::Capturing)
+            .then(|| self.lane(driver, stream))
+            .flatten()
+        else {
+            return;
         };
-        let lane = if status == Status::Capturing {
-            None
-        } else {
-            self.lane(driver, stream)
-        };
-        let Some(lane) = lane else {
-            return Some(queued);
-        };
-        if mode == Mode::Sync {
-            self.clear_the_way(driver, hook, &lane, &mut queued);
+        if mode == Mode::Sync
+            && (state.config.is_narrowed() || lane.context.stalled_lanes.load(Relaxed) != 0)
+        {
+            self.shielded(|recorder| recorder.clear_the_way(driver, hook, &lane, queued));
         }
         if lane.context.is_dead.load(Relaxed) {
-            return Some(queued);
+            return;
         }
         if matches!(work, Work::BlockingTransfer) {
             let position = state
@@ -113,7 +116,6 @@ impl Recorder {
         };
         let number = lane.books().ledger.begin(operation);
         queued.place = Some((lane, number));
-        Some(queued)
     }
 
     #[inline]
@@ -123,7 +125,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn lane(&mut self, driver: &Driver, stream: Handle) -> Option<Arc<Lane>> {
+    fn lane(&mut self, driver: &Driver, stream: Handle) -> Option<Rc<OwnLane>> {
         let current = driver.current_context().unwrap_or(0);
         let known = self
             .lanes
@@ -137,7 +139,12 @@ impl Recorder {
     }
 
     #[cold]
-    fn open_lane(&mut self, driver: &Driver, current: Handle, stream: Handle) -> Option<Arc<Lane>> {
+    fn open_lane(
+        &mut self,
+        driver: &Driver,
+        current: Handle,
+        stream: Handle,
+    ) -> Option<Rc<OwnLane>> {
         // A `CUkernel` runs in its stream's context, whichever is current.
         let owner = if stream > PER_THREAD_STREAM {
             driver.stream_context(stream).unwrap_or(current)
@@ -157,6 +164,7 @@ impl Recorder {
             .state
             .lanes
             .add(Lane::new(context, stream, self.thread));
+        let lane = Rc::new(OwnLane::new(lane));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
         }
@@ -165,16 +173,15 @@ impl Recorder {
     }
 
     /// Confirms earlier work where that is cheap, so that this operation can be the only suspect.
-    #[inline]
     fn clear_the_way(
         &mut self,
         driver: &Driver,
         hook: &'static Hook,
-        lane: &Lane,
+        lane: &OwnLane,
         queued: &mut Queued,
     ) {
         let (state, context) = (self.state, lane.context);
-        let is_narrowed = state.config.only.is_some() || state.config.after != 0;
+        let is_narrowed = state.config.is_narrowed();
         queued.is_skipped = is_narrowed && self.is_skipped(&queued.job);
         if queued.is_skipped || context.is_dead.load(Relaxed) {
             return;
@@ -219,7 +226,7 @@ impl Recorder {
     fn wait_for_skipped_work(
         &mut self,
         driver: &Driver,
-        lane: &Lane,
+        lane: &OwnLane,
         status: Status,
     ) -> Option<i32> {
         let skipped = self
@@ -258,11 +265,13 @@ impl Recorder {
         }
         let (Some(driver), Some((lane, number))) = (driver::get(), &queued.place) else {
             if queued.status == Status::Capturing {
-                self.capture(queued, work);
+                self.shielded(|recorder| recorder.capture(queued, work));
             }
             return error::SUCCESS;
         };
         let mode = state.mode();
+        // The driver's calls that queue or wait may be cancellation points.
+        let _shield = (mode != Mode::Async).then(guard::Uncancellable::new);
         let is_done = matches!(work, Work::BlockingTransfer)
             || mode != Mode::Sync && self.is_blocking_launch(&queued.job);
         let marks = mode == Mode::Markers && !is_done && queued.job.can_fault();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::capture::Status;
 use super::contexts::Context;
-use super::lane::{LONGEST_GRACE, Lane, Position};
+use super::lane::{LONGEST_GRACE, Lane, OwnLane, Position};
 use crate::cuda::error;
 use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver, Restore};
@@ -51,7 +51,7 @@ fn may_query<'a>(state: &State, driver: &'a Driver) -> Option<Option<Restore<'a>
 pub fn settle(
     state: &State,
     driver: &Driver,
-    lane: &Lane,
+    lane: &OwnLane,
     number: u64,
     status: Status,
     patience: Patience,
@@ -65,15 +65,21 @@ pub fn settle(
         None => return Outcome::Unconfirmed,
     };
 
+    let query = || match relaxed {
+        None if state.captures.any_open() => Some(Err(error::NOT_READY)),
+        _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
+    };
     let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
+    // A short kernel on a quiet device needs none of the rest.
+    if !is_stalled() && query() == Some(Ok(())) {
+        lane.event.set(Some(event));
+        lane.confirm(number);
+        return Outcome::Done;
+    }
     let grace = is_stalled().then(|| lane.books().grace);
     let limit = match patience {
         Patience::None => Duration::ZERO,
         Patience::Full => grace.unwrap_or(Duration::MAX).min(state.config.wait_limit),
-    };
-    let query = || match relaxed {
-        None if state.captures.any_open() => Some(Err(error::NOT_READY)),
-        _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
     };
     let answer = clock::poll(limit.min(BRIEF), query)
         .or_else(|| {
@@ -94,7 +100,7 @@ pub fn settle(
     }
     match answer {
         Ok(()) => {
-            lane.books().spare_events.push(event);
+            lane.event.set(Some(event));
             lane.confirm(number);
             Outcome::Done
         }
@@ -108,7 +114,7 @@ pub fn settle(
             }
         }
         Err(code) => {
-            lane.books().spare_events.push(event);
+            lane.event.set(Some(event));
             flush_device_output(driver, event, code);
             failed(code)
         }
@@ -131,20 +137,17 @@ fn note_long_wait(state: &State, lane: &Lane) {
 fn record_probe(
     state: &State,
     driver: &Driver,
-    lane: &Lane,
+    lane: &OwnLane,
     status: Status,
 ) -> Option<driver::Result<Handle>> {
-    let spare = {
+    let spare = lane.event.take().or_else(|| {
         let books = &mut *lane.books();
-        let newest = if books.probes.len() >= MOST_PROBES {
-            books.probes.pop_back()
-        } else {
-            None
-        };
+        let newest = (books.probes.len() >= MOST_PROBES).then(|| books.probes.pop_back());
         newest
+            .flatten()
             .map(|(_, event)| event)
             .or_else(|| books.spare_events.pop())
-    };
+    });
     let event = match spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
     {
         Ok(event) => event,
@@ -154,7 +157,7 @@ fn record_probe(
         driver.record_event(event, lane.stream)
     });
     if recorded != Some(Ok(())) {
-        lane.books().spare_events.push(event);
+        lane.event.set(Some(event));
     }
     Some(recorded?.map(|()| event))
 }

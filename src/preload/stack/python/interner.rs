@@ -20,6 +20,14 @@ pub struct Interner {
     /// The previous stack, outermost first, good for as long as the epoch stays.
     path: Vec<(Position, Node)>,
     epoch: u64,
+    /// The last two stacks differed in their innermost frame at most.
+    is_in_loop: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Caller {
+    node: Node,
+    epoch: u64,
 }
 
 impl Interner {
@@ -34,6 +42,7 @@ impl Interner {
         let shared = (self.path.iter().zip(positions.iter().rev()))
             .take_while(|((before, _), now)| before == *now)
             .count();
+        self.is_in_loop = self.path.len() == positions.len() && shared + 1 >= positions.len();
         self.path.truncate(shared);
         let mut node = self.path.last().map_or(Node::ROOT, |&(_, node)| node);
         for &position in positions[..positions.len() - shared].iter().rev() {
@@ -44,6 +53,31 @@ impl Interner {
             self.path.push((position, node));
         }
         node
+    }
+
+    /// Where the stack just interned was called from, if launches seem to keep coming from there.
+    pub fn steady_caller(&self, depth: usize) -> Option<Caller> {
+        let (_innermost, outer) = self
+            .path
+            .split_last()
+            .filter(|_| self.is_in_loop && self.path.len() == depth)?;
+        let node = outer.last().map_or(Node::ROOT, |&(_, node)| node);
+        Some(Caller {
+            node,
+            epoch: self.epoch,
+        })
+    }
+
+    /// Nothing if the caller's code may have been freed since, or there is no room.
+    #[inline]
+    pub fn called_from(
+        &mut self,
+        python: &Interpreter,
+        caller: Caller,
+        position: Position,
+    ) -> Option<Node> {
+        (caller.epoch == lifetimes::epoch())
+            .then(|| self.extend(python, caller.node, position, Room::WholeStacks))?
     }
 
     #[cold]

@@ -12,12 +12,12 @@ mod tables;
 mod threads;
 mod waiting;
 
-use interner::Interner;
+use interner::{Caller, Interner};
 use interpreter::Interpreter;
 use readers::Unchecked;
 use waiting::Waiting;
 
-use crate::python::frames::{self, Position};
+use crate::python::frames::{self, Callers, Position};
 use crate::trace::PythonFrame;
 
 /// Beyond this many frames a stack's outer end is not looked for.
@@ -59,6 +59,9 @@ pub struct Walker {
 struct Caches {
     positions: Vec<Position>,
     interner: Interner,
+    /// In a loop of launches, the frames outside it and the stack that they make.
+    callers: Callers,
+    caller: Option<Caller>,
     waiting: Option<Box<Waiting>>,
 }
 
@@ -85,11 +88,10 @@ impl Walker {
             // SAFETY: only this thread changes its own frames, and it is here. The interpreter
             // frees them under a thread only after it stops running.
             let mut memory = unsafe { Unchecked::new() };
-            let positions = &mut caches.positions;
-            frames::walk(&mut memory, python.layout, thread, DEEPEST_WALK, positions);
-            if !positions.is_empty() {
+            let node = caches.in_same_loop(python, &mut memory, thread);
+            if let Some(node) = node.or_else(|| caches.walk(python, &mut memory, thread)) {
                 waiting::note_launcher(thread);
-                return StackId::own(caches.interner.intern(python, positions));
+                return StackId::own(node);
             }
         }
         StackId::of_waiting_thread(caches.waiting.get_or_insert_default().stack(python))
@@ -97,6 +99,46 @@ impl Walker {
 }
 
 impl Caches {
+    #[inline]
+    fn in_same_loop(
+        &mut self,
+        python: &Interpreter,
+        memory: &mut Unchecked,
+        thread: usize,
+    ) -> Option<tables::Node> {
+        let caller = self.caller?;
+        let position = self
+            .callers
+            .innermost_if_unchanged(memory, python.layout, thread)?;
+        self.interner.called_from(python, caller, position)
+    }
+
+    /// Nothing for a thread with no frames.
+    #[inline(never)]
+    fn walk(
+        &mut self,
+        python: &Interpreter,
+        memory: &mut Unchecked,
+        thread: usize,
+    ) -> Option<tables::Node> {
+        frames::walk(
+            memory,
+            python.layout,
+            thread,
+            DEEPEST_WALK,
+            &mut self.positions,
+        );
+        self.positions.first()?;
+        let node = self.interner.intern(python, &self.positions);
+        let caller = self.interner.steady_caller(self.positions.len());
+        self.caller = caller.filter(|_| {
+            self.callers
+                .remember(memory, python.layout, thread)
+                .is_some()
+        });
+        Some(node)
+    }
+
     /// Finalising frees the state of every thread but the one that does it.
     #[cold]
     fn capture_at_exit(&mut self, python: &Interpreter, thread: usize) -> StackId {
