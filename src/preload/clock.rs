@@ -47,21 +47,26 @@ impl Calendar {
 /// the time so far, which bounds both the lateness and the load.
 #[inline]
 pub fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
+    ask().or_else(|| keep_asking(limit, &mut ask))
+}
+
+#[cold]
+fn keep_asking<T>(limit: Duration, ask: &mut dyn FnMut() -> Option<T>) -> Option<T> {
     const SPIN: Duration = Duration::from_millis(1);
     const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
-    let mut start = None;
+    let start = Instant::now();
     loop {
-        if let Some(answer) = ask() {
-            return Some(answer);
-        }
-        let waited = start.get_or_insert_with(Instant::now).elapsed();
+        let waited = start.elapsed();
         if waited >= limit {
             return None;
         } else if waited < SPIN {
             std::thread::yield_now();
         } else {
             super::guard::uncancellable(|| std::thread::sleep((waited / 16).min(LONGEST_SLEEP)));
+        }
+        if let Some(answer) = ask() {
+            return Some(answer);
         }
     }
 }

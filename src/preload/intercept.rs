@@ -6,7 +6,7 @@ use super::hooks::request::{Out, Registration, Request, Text};
 use super::hooks::{Hook, Layer};
 use super::loader::wrap;
 use super::recorder::{Ticket, registry};
-use super::thread::{self, Depth};
+use super::thread::{self, Depth, Thread};
 use crate::cuda::error;
 
 /// Returns the whole result register, since a few of the functions return a pointer.
@@ -28,16 +28,27 @@ pub fn call(
         if outside >= inside {
             return real();
         }
-        if !guard::is_tracing() {
+        let Some(request) = &(if guard::is_tracing() {
+            guard::catching(decode)
+        } else {
+            None
+        }) else {
             return real();
+        };
+        // Frameworks ask after every launch, and the answer is nearly always that all is well.
+        if matches!(request, Request::LastError { .. }) {
+            let result = real();
+            if result as i32 != error::SUCCESS || !thread.has_nothing_to_learn_from_success() {
+                record_afterwards(thread, hook, request, result as i32);
+            }
+            return result;
         }
-        let request = decode();
         let real = || {
             let _nested = thread.enter(inside, frame);
             real()
         };
 
-        match request {
+        match *request {
             Request::ProcAddress {
                 name,
                 out,
@@ -59,7 +70,7 @@ pub fn call(
             }
             _ => {
                 // Filled in where it stands: moving it about would cost more than all the rest.
-                let mut ticket = Ticket::new(hook, &request, outside == Depth::Program);
+                let mut ticket = Ticket::new(hook, request, outside == Depth::Program);
                 thread.record(|recorder| recorder.before(&mut ticket));
                 let result = real();
                 let status = result as i32;
@@ -72,6 +83,16 @@ pub fn call(
     })
 }
 
+#[cold]
+fn record_afterwards(thread: &Thread, hook: &'static Hook, request: &Request, status: i32) {
+    thread.record(|recorder| {
+        let mut ticket = Ticket::new(hook, request, true);
+        recorder.before(&mut ticket);
+        recorder.after(&mut ticket, status)
+    });
+}
+
+#[cold]
 fn wrap_address(name: Text, out: Out, per_thread: bool) {
     if out.get() != 0 && !name.bytes().is_empty() {
         out.set(wrap::wrapper_by_address(
@@ -79,5 +100,45 @@ fn wrap_address(name: Text, out: Out, per_thread: bool) {
             out.get(),
             per_thread,
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::process::Command;
+
+    use super::*;
+    use crate::preload::{guard, hooks};
+
+    /// A panic turns tracing off for good, so it happens in a process of its own.
+    #[test]
+    fn a_panic_costs_one_line_and_the_real_call_is_made_once() {
+        const IN_CHILD: &str = "PANIC_IN_THIS_PROCESS";
+        if std::env::var_os(IN_CHILD).is_some() {
+            guard::announce_panics();
+            let (hook, calls) = (hooks::named(b"cuInit").unwrap(), Cell::new(0));
+            for expected in 1..=2 {
+                let result = call(
+                    hook,
+                    || panic!("injected"),
+                    || calls.replace(calls.get() + 1) + 40,
+                );
+                assert_eq!((calls.get(), result), (expected, expected + 39));
+            }
+            return;
+        }
+        let child = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env(IN_CHILD, "1")
+            .output()
+            .unwrap();
+        let stderr = String::from_utf8_lossy(&child.stderr);
+        assert!(child.status.success(), "{child:?}");
+        assert_eq!(stderr.lines().count(), 1, "{stderr}");
+        assert!(
+            stderr.starts_with("cudatrace: internal error at"),
+            "{stderr}"
+        );
     }
 }

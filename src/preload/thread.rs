@@ -198,6 +198,12 @@ impl Thread {
         })
     }
 
+    #[inline(always)]
+    pub fn has_nothing_to_learn_from_success(&self) -> bool {
+        // SAFETY: the box is this thread's alone, and hooks do not get here from inside `trace`.
+        unsafe { self.recorder.get().as_ref() }.is_some_and(Recorder::is_carefree)
+    }
+
     #[cold]
     fn start(&self) {
         static KEY: Leaked<Option<libc::pthread_key_t>> = Leaked::new();

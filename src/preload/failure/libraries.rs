@@ -36,6 +36,7 @@ impl Catalogue {
                 .clone();
             let is_its_own = |path: &Option<String>| path.as_ref() == Some(&library.path);
             let launches = tally
+                .totals
                 .kernels
                 .values()
                 .filter(|(kernel, _)| is_its_own(&kernel.code.library))

@@ -25,7 +25,7 @@ impl Progress {
         // SAFETY: the pointer is to a live structure.
         unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut used) };
         Self {
-            launches: state.lanes.tally().launches,
+            launches: state.lanes.tally().totals.launches,
             time: Instant::now(),
             processor_time: Duration::new(used.tv_sec as u64, used.tv_nsec as u32),
         }

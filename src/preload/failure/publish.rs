@@ -242,13 +242,9 @@ impl Reporter {
     }
 
     pub fn counts(&self, state: &State) -> Counts {
-        let Tally {
-            launches,
-            confirmed,
-            ..
-        } = state.lanes.tally();
+        let Tally { totals, confirmed } = state.lanes.tally();
         Counts {
-            launches,
+            launches: totals.launches,
             confirmed,
             ..self.trace.counts
         }
@@ -360,7 +356,7 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
 }
 
 fn kernel_totals(tally: &Tally) -> Vec<KernelTotal> {
-    let mut totals: Vec<_> = tally.kernels.values().collect();
+    let mut totals: Vec<_> = tally.totals.kernels.values().collect();
     totals.sort_by_key(|(_, launches)| std::cmp::Reverse(*launches));
     let describe = |(kernel, launches): &(&Launchable, u64)| KernelTotal {
         name: kernel.name(),

@@ -77,6 +77,7 @@ struct Function {
 struct Tables {
     modules: FxHashMap<Handle, Arc<Code>>,
     functions: FxHashMap<Handle, Function>,
+    functions_by_module: FxHashMap<Handle, Vec<Handle>>,
     launched: FxHashMap<String, Vec<&'static Launchable>>,
     count: usize,
 }
@@ -96,23 +97,48 @@ pub struct KernelCache {
 }
 
 impl KernelCache {
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &mut self,
         kernels: &Kernels,
         config: &Config,
         handles: Handles,
     ) -> &'static Launchable {
-        let generation = kernels.generation.load(Acquire);
-        if generation != self.generation {
-            *self = Self {
-                generation,
-                known: FxHashMap::default(),
-            };
+        match self.known.get(&handles) {
+            Some(kernel) if self.generation == kernels.generation.load(Acquire) => kernel,
+            _ => self.learn(kernels, config, handles),
         }
-        self.known
-            .entry(handles)
-            .or_insert_with(|| guard::heavy(|| kernels.identify(config, handles)))
+    }
+
+    #[cold]
+    fn learn(
+        &mut self,
+        kernels: &Kernels,
+        config: &Config,
+        handles: Handles,
+    ) -> &'static Launchable {
+        let generation = kernels.generation.load(Acquire);
+        if generation != std::mem::replace(&mut self.generation, generation) {
+            self.known.clear();
+        }
+        let kernel = guard::heavy(|| kernels.identify(config, handles));
+        self.known.insert(handles, kernel);
+        kernel
+    }
+}
+
+impl Tables {
+    /// Old runtimes unload a thousand modules at exit, so this must not search all the functions.
+    fn forget_functions_of(&mut self, module: Handle) {
+        for handle in self.functions_by_module.remove(&module).unwrap_or_default() {
+            if self
+                .functions
+                .get(&handle)
+                .is_some_and(|function| function.module == module)
+            {
+                self.functions.remove(&handle);
+            }
+        }
     }
 }
 
@@ -157,13 +183,11 @@ impl Kernels {
                 .extract_if(|_, other| Arc::ptr_eq(other, &code))
                 .map(|(part, _)| part)
                 .collect();
-            tables
-                .functions
-                .retain(|_, function| !parts.contains(&function.module));
+            parts
+                .into_iter()
+                .for_each(|part| tables.forget_functions_of(part));
         }
-        tables
-            .functions
-            .retain(|_, function| function.module != module);
+        tables.forget_functions_of(module);
         self.invalidate();
     }
 
@@ -173,8 +197,7 @@ impl Kernels {
             CodeRequest::LoadImage { out, .. } | CodeRequest::LoadFile { out, .. } => {
                 // Destroying a context unloads its modules without a word, and frees their handles.
                 if tables.modules.remove(&out.get()).is_some() {
-                    let functions = &mut tables.functions;
-                    functions.retain(|_, function| function.module != out.get());
+                    tables.forget_functions_of(out.get());
                     self.invalidate();
                 }
                 return tables.modules.extend(loaded.map(|code| (out.get(), code)));
@@ -212,12 +235,16 @@ impl Kernels {
             },
             CodeRequest::About { .. } | CodeRequest::Unload { .. } => return,
         };
-        let identity = (function.mangled.clone(), function.module);
-        if tables
-            .functions
-            .insert(handle, function)
-            .is_some_and(|old| (old.mangled, old.module) != identity)
-        {
+        let (mangled, module) = (function.mangled.clone(), function.module);
+        let old = tables.functions.insert(handle, function);
+        if old.as_ref().is_none_or(|old| old.module != module) {
+            tables
+                .functions_by_module
+                .entry(module)
+                .or_default()
+                .push(handle);
+        }
+        if old.is_some_and(|old| (old.mangled, old.module) != (mangled, module)) {
             self.invalidate();
         }
     }

@@ -8,9 +8,8 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::contexts::Context;
-use super::kernels::Launchable;
 use super::lane::{Lane, Position};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Totals};
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
 
@@ -38,18 +37,15 @@ struct Event {
 
 #[derive(Clone, Default)]
 pub struct Tally {
-    pub launches: u64,
+    pub totals: Totals,
     pub confirmed: u64,
-    pub kernels: FxHashMap<usize, (&'static Launchable, u64)>,
 }
 
 impl Tally {
     fn add(&mut self, ledger: &Ledger) {
-        self.launches += ledger.launches;
-        self.confirmed += ledger.confirmed_launches();
-        for (key, (kernel, count)) in &ledger.totals {
-            self.kernels.entry(*key).or_insert((kernel, 0)).1 += count;
-        }
+        let (totals, confirmed) = ledger.totals();
+        self.totals.add(&totals);
+        self.confirmed += confirmed;
     }
 }
 

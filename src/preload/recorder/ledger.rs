@@ -22,6 +22,8 @@ const KEPT_DONE: usize = 128;
 const KEPT_UNCONFIRMED: usize = 2048;
 /// When a stream stops, markers point at the oldest unconfirmed work, so that is never folded.
 const KEPT_OLDEST: usize = 16;
+/// Old work leaves in batches, so that most launches touch nothing but their own entry.
+const BATCH: usize = 128;
 const MOST_FOLDED: usize = 4096;
 
 #[derive(Clone)]
@@ -90,37 +92,69 @@ pub struct Ledger {
     confirmed: u64,
     /// The last that markers have shown to be done, which is less certain.
     passed: u64,
+    /// The launches that are no longer in `recent`.
+    earlier: Totals,
+}
+
+#[derive(Clone, Default)]
+pub struct Totals {
     pub launches: u64,
-    pub totals: FxHashMap<usize, (&'static Launchable, u64)>,
+    /// By the kernel's address.
+    pub kernels: FxHashMap<usize, (&'static Launchable, u64)>,
+}
+
+impl Totals {
+    fn count(&mut self, job: &Job) {
+        self.launches += u64::from(job.is_launch());
+        if let Job::Kernel(kernel) = *job {
+            self.count_kernel(kernel, 1);
+        }
+    }
+
+    fn count_kernel(&mut self, kernel: &'static Launchable, launches: u64) {
+        self.kernels
+            .entry(ptr::from_ref(kernel).addr())
+            .or_insert((kernel, 0))
+            .1 += launches;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.launches += other.launches;
+        for &(kernel, launches) in other.kernels.values() {
+            self.count_kernel(kernel, launches);
+        }
+    }
 }
 
 impl Ledger {
     /// Called before the real call, so that work in flight on another thread is never overlooked.
-    #[inline]
-    pub fn begin(&mut self, mut operation: Operation) -> u64 {
-        if self.recent.len() >= KEPT_DONE {
+    #[inline(always)]
+    pub fn begin(&mut self, operation: Operation) -> u64 {
+        if self.begun.is_multiple_of(BATCH as u64) {
             self.make_room();
         }
         self.begun += 1;
-        operation.number = self.begun;
-        self.recent.push_back(operation);
+        self.recent.push_back(Operation {
+            number: self.begun,
+            ..operation
+        });
         self.begun
     }
 
-    #[inline]
+    #[inline(never)]
     fn make_room(&mut self) {
-        let done = self.done();
-        // Two at a time, so that a backlog shrinks once it is confirmed.
-        for _ in 0..2 {
-            if self.recent.len() >= KEPT_DONE && self.recent[0].number <= done {
-                self.recent.pop_front();
+        let (done, mut recent) = (self.done(), std::mem::take(&mut self.recent));
+        let finished = recent.partition_point(|operation| operation.number <= done);
+        let leaving = finished
+            .min(recent.len().saturating_sub(KEPT_DONE))
+            .max(recent.len().saturating_sub(KEPT_UNCONFIRMED));
+        for operation in recent.drain(..leaving) {
+            self.earlier.count(&operation.job);
+            if operation.number > done {
+                self.fold(operation);
             }
         }
-        if self.recent.len() >= KEPT_UNCONFIRMED
-            && let Some(operation) = self.recent.pop_front()
-        {
-            self.fold(operation);
-        }
+        self.recent = recent;
     }
 
     fn fold(&mut self, operation: Operation) {
@@ -145,17 +179,11 @@ impl Ledger {
     /// The driver took the operation last begun.
     #[inline]
     pub fn accept(&mut self, marked: Option<Moment>) {
-        let Some(operation) = self.recent.back_mut() else {
-            return;
-        };
-        operation.marked = marked;
-        self.queued = operation.number;
-        self.launches += u64::from(operation.job.is_launch());
-        if let Job::Kernel(kernel) = operation.job {
-            self.totals
-                .entry(ptr::from_ref(kernel).addr())
-                .or_insert((kernel, 0))
-                .1 += 1;
+        self.queued = self.begun;
+        if marked.is_some()
+            && let Some(operation) = self.recent.back_mut()
+        {
+            operation.marked = marked;
         }
     }
 
@@ -185,11 +213,16 @@ impl Ledger {
 
     #[inline]
     fn forget_done(&mut self) {
+        if !self.oldest.is_empty() || !self.folded.is_empty() || self.dropped.0 != 0 {
+            self.forget_old();
+        }
+    }
+
+    #[cold]
+    fn forget_old(&mut self) {
         let done = self.done();
         self.oldest.retain(|operation| operation.number > done);
-        if !self.folded.is_empty() {
-            self.folded.retain(|_, run| run.last_number > done);
-        }
+        self.folded.retain(|_, run| run.last_number > done);
         if self.dropped.1 <= done {
             self.dropped = (0, 0);
         }
@@ -241,13 +274,24 @@ impl Ledger {
         all
     }
 
-    pub fn confirmed_launches(&self) -> u64 {
+    /// The launches that the driver has accepted, and how many of them are known to be done.
+    pub fn totals(&self) -> (Totals, u64) {
+        let mut totals = self.earlier.clone();
+        for operation in self
+            .recent
+            .iter()
+            .filter(|operation| operation.number <= self.queued)
+        {
+            totals.count(&operation.job);
+        }
         let unfinished = self
             .unfinished()
             .into_iter()
-            .filter(|run| run.first.job.is_launch());
-        self.launches
-            .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped())
+            .filter(|run| run.first.job.is_launch() && run.first.number <= self.queued);
+        let done = totals
+            .launches
+            .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped());
+        (totals, done)
     }
 
     pub fn latest(&self) -> impl Iterator<Item = &Operation> {
@@ -288,7 +332,7 @@ mod tests {
                 .any(|run| run.first.number == rare && run.is_folded)
         );
         assert_eq!(unfinished.iter().map(|run| run.count).sum::<u64>(), 100_000);
-        assert!(unfinished.len() < KEPT_UNCONFIRMED + KEPT_OLDEST + 3);
+        assert!(unfinished.len() < KEPT_UNCONFIRMED + BATCH + KEPT_OLDEST + 3);
     }
 
     #[test]

@@ -53,6 +53,9 @@ pub struct Recorder {
     lanes: FxHashMap<(Handle, Handle), Rc<OwnLane>>,
     /// The outermost call, which is a runtime's when a driver call is nested in it.
     outermost: Outermost,
+    /// The one used last, which is nearly always the one wanted next.
+    last_lane: Option<((Handle, Handle), Rc<OwnLane>)>,
+    logs_all: bool,
     transfer_timed_out: bool,
     skipped_work_timed_out: bool,
 }
@@ -105,6 +108,8 @@ impl Recorder {
             kernels: KernelCache::default(),
             lanes: FxHashMap::default(),
             outermost: Outermost::default(),
+            last_lane: None,
+            logs_all: state.call_log.is_some(),
             transfer_timed_out: false,
             skipped_work_timed_out: false,
         }
@@ -174,13 +179,17 @@ impl Recorder {
         let is_routine = result == error::SUCCESS
             && ticket.pending.is_none()
             && !(ticket.is_outermost
-                && (self.is_worth_keeping(ticket.request, result)
-                    || self.errors.any_outstanding()
-                    || self.state.call_log.is_some()));
+                && (self.is_worth_keeping(ticket.request, result) || !self.is_carefree()));
         if !is_routine {
             self.shielded(|recorder| recorder.follow_up(ticket, result));
         }
         result
+    }
+
+    /// A call that succeeds and changes nothing needs no attention.
+    #[inline(always)]
+    pub fn is_carefree(&self) -> bool {
+        !self.logs_all && !self.errors.any_outstanding()
     }
 
     /// For work off the hot path, whose driver calls may be cancellation points.

@@ -51,21 +51,10 @@ impl Recorder {
         let mut ahead = None;
         let job = match work {
             Work::Kernel(_) => Job::Kernel(self.kernel(handles)),
-            Work::Graph(graph) => Job::Graph(state.graphs.get(*graph)),
-            Work::Transfer { .. } | Work::BlockingTransfer => Job::Transfer,
-            Work::Barrier => Job::Barrier,
-            Work::AwaitEvent(event) => {
-                ahead = state.lanes.event_position(*event);
-                // A captured event brings the stream into its capture, which our probe would spoil.
-                let may_be_captured = || state.captures.any_open();
-                if ahead
-                    .as_ref()
-                    .map_or_else(may_be_captured, Position::is_reached)
-                {
-                    return;
-                }
-                Job::Barrier
-            }
+            _ => match self.other_job(work, &mut ahead) {
+                Some(job) => job,
+                None => return,
+            },
         };
         let mode = state.mode();
         let status = match mode {
@@ -95,11 +84,13 @@ impl Recorder {
             return;
         }
         if matches!(work, Work::BlockingTransfer) {
-            let position = state
-                .lanes
-                .stream_position(self.stream_name(driver, stream));
-            self.may_block(&position);
-            queued.ahead = Some(position);
+            queued.ahead = Some(self.shielded(|recorder| {
+                let position = state
+                    .lanes
+                    .stream_position(recorder.stream_name(driver, stream));
+                recorder.may_block(&position);
+                position
+            }));
         }
         let operation = Operation {
             number: 0,
@@ -118,6 +109,25 @@ impl Recorder {
         queued.place = Some((lane, number));
     }
 
+    #[inline(never)]
+    fn other_job(&self, work: &Work, ahead: &mut Option<Position>) -> Option<Job> {
+        let state = self.state;
+        match work {
+            Work::Graph(graph) => Some(Job::Graph(state.graphs.get(*graph))),
+            Work::AwaitEvent(event) => {
+                *ahead = state.lanes.event_position(*event);
+                // A captured event brings the stream into its capture, which our probe would spoil.
+                let may_be_captured = || state.captures.any_open();
+                (!ahead
+                    .as_ref()
+                    .map_or_else(may_be_captured, Position::is_reached))
+                .then_some(Job::Barrier)
+            }
+            Work::Barrier => Some(Job::Barrier),
+            _ => Some(Job::Transfer),
+        }
+    }
+
     #[inline]
     pub fn kernel(&mut self, handles: Handles) -> &'static Launchable {
         self.kernels
@@ -127,6 +137,23 @@ impl Recorder {
     #[inline]
     fn lane(&mut self, driver: &Driver, stream: Handle) -> Option<Rc<OwnLane>> {
         let current = driver.current_context().unwrap_or(0);
+        match &self.last_lane {
+            Some((key, lane))
+                if *key == (current, stream) && !lane.stream_is_gone.load(Relaxed) =>
+            {
+                Some(lane.clone())
+            }
+            _ => self.switch_lane(driver, current, stream),
+        }
+    }
+
+    #[inline(never)]
+    fn switch_lane(
+        &mut self,
+        driver: &Driver,
+        current: Handle,
+        stream: Handle,
+    ) -> Option<Rc<OwnLane>> {
         let known = self
             .lanes
             .get(&(current, stream))
@@ -134,6 +161,7 @@ impl Recorder {
         let lane = known
             .cloned()
             .or_else(|| guard::uncancellable(|| self.open_lane(driver, current, stream)))?;
+        self.last_lane = Some(((current, stream), lane.clone()));
         self.last_context = Some(lane.context);
         Some(lane)
     }
