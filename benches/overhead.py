@@ -28,7 +28,7 @@ class Result:
     work: str
     against: str
     ratio: float
-    goal: float
+    goal: float | None
     detail: str
 
 
@@ -109,9 +109,11 @@ def summary(
     ), f"{other:.3g} and {base:.3g} {unit}"
 
 
-def torch_loop(setup: Setup, mode: str, goal: float) -> Iterator[Result]:
+def torch_loop(
+    setup: Setup, mode: str, kind: str, goal: float | None
+) -> Iterator[Result]:
     operations = 2000
-    command = [setup.python("torch1.11"), str(HERE / "torch_loop.py")]
+    command = [setup.python("torch1.11"), str(HERE / "torch_loop.py"), kind]
     blocking = {"CUDA_LAUNCH_BLOCKING": "1"} if mode == "sync" else {}
     pairs = []
     # A process keeps the luck of its memory layout, so several are used.
@@ -125,7 +127,7 @@ def torch_loop(setup: Setup, mode: str, goal: float) -> Iterator[Result]:
     ratio, detail = summary(pairs, 1e6 / operations, "µs an operation")
     against = "CUDA_LAUNCH_BLOCKING=1" if blocking else "untraced"
     yield Result(
-        f"PyTorch 1.11, tiny operations at depth 30, {mode}",
+        f"PyTorch 1.11, {kind} tiny operations, {mode}",
         against,
         ratio,
         goal,
@@ -136,12 +138,16 @@ def torch_loop(setup: Setup, mode: str, goal: float) -> Iterator[Result]:
 def threads(setup: Setup) -> Iterator[Result]:
     launches = 200_000
     os.sched_setaffinity(0, CORES)
-    with worker(setup.launch_loop(), setup.variables("async")) as ask:
-        pairs = in_turns(
-            100, lambda: ask(f"1 {launches}")[0], lambda: ask(f"2 {launches}")[0]
+    # The untraced row shows what the machine itself makes of two threads.
+    for mode, goal in ("async", 1.2), (None, None):
+        with worker(setup.launch_loop(), setup.variables(mode)) as ask:
+            pairs = in_turns(
+                100, lambda: ask(f"1 {launches}")[0], lambda: ask(f"2 {launches}")[0]
+            )
+        ratio, detail = summary(pairs, 1e9 / launches, "ns a launch")
+        yield Result(
+            f"C loop, {mode or 'untraced'}, 2 threads", "1 thread", ratio, goal, detail
         )
-    ratio, detail = summary(pairs, 1e9 / launches, "ns a launch")
-    yield Result("C loop of launches, async, 2 threads", "1 thread", ratio, 1.2, detail)
 
 
 def memory(setup: Setup) -> Iterator[Result]:
@@ -206,9 +212,10 @@ def main() -> int:
         import_torch = [setup.python("torch1.11"), "-c", "import torch"]
         import_paddle = [setup.python("paddle2.0"), "-c", "import paddle"]
         benchmarks = {
-            "loop-async": torch_loop(setup, "async", 1.15),
-            "loop-markers": torch_loop(setup, "markers", 1.2),
-            "loop-sync": torch_loop(setup, "sync", 1.2),
+            "mixed-async": torch_loop(setup, "async", "mixed", 1.15),
+            "mixed-markers": torch_loop(setup, "markers", "mixed", 1.2),
+            "mixed-sync": torch_loop(setup, "sync", "mixed", 1.2),
+            "cheapest-async": torch_loop(setup, "async", "cheapest", None),
             "threads": threads(setup),
             "import-torch": start_up(setup, "import torch", import_torch, 31, 1.05),
             "import-paddle": start_up(setup, "import paddle", import_paddle, 21, 1.1),
@@ -224,11 +231,14 @@ def main() -> int:
                 continue
             os.sched_setaffinity(0, {max(CORES)})
             for result in results:
-                verdict = "" if result.ratio <= result.goal else " MISSED"
-                missed |= bool(verdict)
-                figures = (
-                    f"{result.ratio:.2f} | {result.goal:.2f}{verdict} | {result.detail}"
+                is_missed = result.goal is not None and result.ratio > result.goal
+                missed |= is_missed
+                goal = (
+                    f"{result.goal:.2f}{' MISSED' * is_missed}"
+                    if result.goal
+                    else "none"
                 )
+                figures = f"{result.ratio:.2f} | {goal} | {result.detail}"
                 print(f"| {result.work} | {result.against} | {figures} |", flush=True)
     return int(missed)
 

@@ -13,7 +13,7 @@ use crate::cuda::error;
 #[inline(always)]
 pub fn call(
     hook: &'static Hook,
-    decode: impl FnOnce() -> Request,
+    decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
 ) -> usize {
     thread::with(|thread| {
@@ -28,13 +28,12 @@ pub fn call(
         if outside >= inside {
             return real();
         }
-        let Some(request) = &(if guard::is_tracing() {
-            guard::catching(decode)
-        } else {
-            None
-        }) else {
+        // This and the ticket are filled in where they stand: moving them would cost more than that.
+        let request = &mut Request::Other;
+        if !guard::is_tracing() || guard::catching(|| decode(request)).is_none() {
             return real();
-        };
+        }
+        let request = &*request;
         // Frameworks ask after every launch, and the answer is nearly always that all is well.
         if matches!(request, Request::LastError { .. }) {
             let result = real();
@@ -69,7 +68,6 @@ pub fn call(
                 result
             }
             _ => {
-                // Filled in where it stands: moving it about would cost more than all the rest.
                 let mut ticket = Ticket::new(hook, request, outside == Depth::Program);
                 thread.record(|recorder| recorder.before(&mut ticket));
                 let result = real();
@@ -121,7 +119,7 @@ mod tests {
             for expected in 1..=2 {
                 let result = call(
                     hook,
-                    || panic!("injected"),
+                    |_| panic!("injected"),
                     || calls.replace(calls.get() + 1) + 40,
                 );
                 assert_eq!((calls.get(), result), (expected, expected + 39));

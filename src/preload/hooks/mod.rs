@@ -38,7 +38,7 @@ pub struct Hook {
     /// What the exported symbol calls; 0 until it is known.
     pub real: AtomicUsize,
     export: unsafe extern "C-unwind" fn(),
-    decode: unsafe fn(&Words) -> Request,
+    decode: unsafe fn(&Words, &mut Request),
 }
 
 impl Hook {
@@ -101,9 +101,9 @@ macro_rules! entry_point {
             intercept::call(
                 hook,
                 // SAFETY: the words are the arguments of a call to this hook's function.
-                || unsafe { (hook.decode)(&words) },
+                |request| unsafe { (hook.decode)(&words, request) },
                 // SAFETY: `real` is that function, and gets what it would have got.
-                || unsafe { transmute::<usize, Real>(real)($($word),*) },
+                || unsafe { let [$($word),*] = words; transmute::<usize, Real>(real)($($word),*) },
             )
         }
     };
@@ -112,12 +112,17 @@ macro_rules! entry_point {
 entry_point!(enter_export(a b c d e f g h i j k l m n) export_target);
 entry_point!(enter_thunk(a b c d e f g h i j k l m n) thunk_target);
 
+#[inline(always)]
 fn export_target(hook: &'static Hook) -> (&'static Hook, usize) {
-    if hook.real.load(Acquire) == 0 {
+    #[cold]
+    fn bind(hook: &'static Hook) {
         let real = guard::catching_with_errno(|| resolve::anywhere(hook, None)).flatten();
         let _ = hook
             .real
             .compare_exchange(0, real.unwrap_or(0), AcqRel, Acquire);
+    }
+    if !hook.is_bound() {
+        bind(hook);
     }
     (hook, hook.real.load(Acquire))
 }

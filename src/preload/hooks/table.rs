@@ -36,9 +36,9 @@ macro_rules! hooks {
             };
 
             #[allow(unused_unsafe)]
-            unsafe fn decode(&[$($argument,)* ..]: &Words) -> Request {
+            unsafe fn decode(&[$($argument,)* ..]: &Words, into: &mut Request) {
                 // SAFETY: the pointers are the caller's arguments, valid until its call returns.
-                unsafe { $request }
+                *into = unsafe { $request };
             }
 
             #[unsafe(naked)]

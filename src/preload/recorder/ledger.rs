@@ -129,15 +129,12 @@ impl Totals {
 impl Ledger {
     /// Called before the real call, so that work in flight on another thread is never overlooked.
     #[inline(always)]
-    pub fn begin(&mut self, operation: Operation) -> u64 {
+    pub fn begin(&mut self, numbered: impl FnOnce(u64) -> Operation) -> u64 {
         if self.begun.is_multiple_of(BATCH as u64) {
             self.make_room();
         }
         self.begun += 1;
-        self.recent.push_back(Operation {
-            number: self.begun,
-            ..operation
-        });
+        self.recent.push_back(numbered(self.begun));
         self.begun
     }
 
@@ -306,8 +303,8 @@ mod tests {
 
     /// Operations from different hooks count as different sites.
     fn queue(ledger: &mut Ledger, site: usize) -> u64 {
-        let number = ledger.begin(Operation {
-            number: 0,
+        let number = ledger.begin(|number| Operation {
+            number,
             job: Job::Transfer,
             hook: HOOKS[site],
             shape: Shape::default(),

@@ -13,6 +13,7 @@ pub mod lane;
 pub mod lanes;
 pub mod ledger;
 pub mod markers;
+mod nodes;
 mod queue;
 pub mod registry;
 pub mod settle;

@@ -3,20 +3,17 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::allocations::CapturedPointer;
 use super::capture::Status;
-use super::graphs::Node;
 use super::kernels::{Handles, Launchable};
 use super::lane::{Lane, OwnLane, Position};
 use super::ledger::{Job, Operation};
 use super::settle::{self, Outcome, Patience};
-use super::{Recorder, arguments, markers};
+use super::{Recorder, markers};
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
 use crate::preload::failure::{self, Fault};
-use crate::preload::fork::lock;
 use crate::preload::guard;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::{Handle, KernelLaunch, PER_THREAD_STREAM, Shape, Work};
@@ -92,8 +89,9 @@ impl Recorder {
                 position
             }));
         }
-        let operation = Operation {
-            number: 0,
+        let (stack, begun) = (self.walker.capture(), Moment::now());
+        let number = lane.books().ledger.begin(|number| Operation {
+            number,
             job: queued.job.clone(),
             hook,
             shape: if let Work::Kernel(launch) = work {
@@ -101,11 +99,10 @@ impl Recorder {
             } else {
                 Shape::default()
             },
-            stack: self.walker.capture(),
-            begun: Moment::now(),
+            stack,
+            begun,
             marked: None,
-        };
-        let number = lane.books().ledger.begin(operation);
+        });
         queued.place = Some((lane, number));
     }
 
@@ -280,7 +277,7 @@ impl Recorder {
     }
 
     /// The result that the program should get: in `sync` mode, a launch returns its own fault.
-    #[inline]
+    #[inline(always)]
     pub(super) fn accept_work(
         &mut self,
         hook: &'static Hook,
@@ -293,7 +290,7 @@ impl Recorder {
         }
         let (Some(driver), Some((lane, number))) = (driver::get(), &queued.place) else {
             if queued.status == Status::Capturing {
-                self.shielded(|recorder| recorder.capture(queued, work));
+                self.shielded(|recorder| recorder.capture(queued.stream, &queued.job, work));
             }
             return error::SUCCESS;
         };
@@ -391,50 +388,6 @@ impl Recorder {
                     launch: queued.in_flight(work).filter(|_| may_have_run),
                 },
             );
-        }
-    }
-
-    #[cold]
-    fn capture(&mut self, queued: &Queued, work: &Work) {
-        let id = driver::get()
-            .and_then(|driver| driver.capture_id(queued.stream).ok())
-            .unwrap_or(0);
-        let graphs = &self.state.graphs;
-        match (&queued.job, work) {
-            (Job::Kernel(kernel), Work::Kernel(launch)) => {
-                let node = self.graph_node(kernel, launch);
-                graphs.capture(id, |graph| graph.push(node));
-            }
-            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child, 0)),
-            (_, Work::Barrier) => graphs.capture(id, |graph| graph.may_block = true),
-            _ => {}
-        }
-    }
-
-    pub(super) fn graph_node(
-        &mut self,
-        kernel: &'static Launchable,
-        launch: &KernelLaunch,
-    ) -> Node {
-        let words = arguments::words(kernel, launch);
-        let stack = self.walker.capture();
-        let allocations = lock(&self.state.allocations);
-        let pointers = words.iter().filter_map(|word| {
-            let allocation = allocations.live_at(word.value)?.clone();
-            Some(CapturedPointer {
-                argument: word.argument,
-                offset: (word.value - allocation.start) as u64,
-                allocation,
-            })
-        });
-        Node {
-            handle: 0,
-            kernel,
-            shape: launch.shape,
-            stack,
-            thread: self.thread,
-            added: Moment::now(),
-            pointers: pointers.collect(),
         }
     }
 }

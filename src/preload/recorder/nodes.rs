@@ -1,0 +1,57 @@
+//! Work that goes into a graph, to run only when that is replayed.
+
+use super::allocations::CapturedPointer;
+use super::graphs::Node;
+use super::kernels::Launchable;
+use super::ledger::Job;
+use super::{Recorder, arguments};
+use crate::preload::clock::Moment;
+use crate::preload::driver;
+use crate::preload::fork::lock;
+use crate::preload::hooks::request::{Handle, KernelLaunch, Work};
+
+impl Recorder {
+    #[cold]
+    pub(super) fn capture(&mut self, stream: Handle, job: &Job, work: &Work) {
+        let id = driver::get()
+            .and_then(|driver| driver.capture_id(stream).ok())
+            .unwrap_or(0);
+        let graphs = &self.state.graphs;
+        match (job, work) {
+            (Job::Kernel(kernel), Work::Kernel(launch)) => {
+                let node = self.graph_node(kernel, launch);
+                graphs.capture(id, |graph| graph.push(node));
+            }
+            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child, 0)),
+            (_, Work::Barrier) => graphs.capture(id, |graph| graph.may_block = true),
+            _ => {}
+        }
+    }
+
+    pub(super) fn graph_node(
+        &mut self,
+        kernel: &'static Launchable,
+        launch: &KernelLaunch,
+    ) -> Node {
+        let words = arguments::words(kernel, launch);
+        let stack = self.walker.capture();
+        let allocations = lock(&self.state.allocations);
+        let pointers = words.iter().filter_map(|word| {
+            let allocation = allocations.live_at(word.value)?.clone();
+            Some(CapturedPointer {
+                argument: word.argument,
+                offset: (word.value - allocation.start) as u64,
+                allocation,
+            })
+        });
+        Node {
+            handle: 0,
+            kernel,
+            shape: launch.shape,
+            stack,
+            thread: self.thread,
+            added: Moment::now(),
+            pointers: pointers.collect(),
+        }
+    }
+}
