@@ -5,12 +5,16 @@ that no launch has the same stack as the one before.
 """
 
 import sys
+import threading
 import time
 
 import torch
 
 DEPTH = 30
 values = torch.ones(8, device="cuda")
+# NVIDIA's driver starts threads and the simulated one does not. The C library's locks are cheaper
+# in a process that has only one.
+threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 
 def mixed(operations: int) -> None:

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 pub struct Moment(u64);
 
 impl Moment {
+    pub const LATEST: Self = Self(u64::MAX);
+
     #[inline]
     pub fn now() -> Self {
         let mut time = libc::timespec {

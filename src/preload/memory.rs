@@ -113,6 +113,14 @@ fn read_by_pipe(address: usize, into: &mut [u8]) -> usize {
     done
 }
 
+/// Asks for a cache line that will be wanted soon. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

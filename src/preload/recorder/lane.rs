@@ -31,6 +31,8 @@ pub struct Lane {
     pub thread_is_gone: AtomicBool,
     /// The program has asked after its work and been told "not ready".
     pub was_polled: AtomicBool,
+    /// Another thread has used the same stream.
+    pub is_shared: AtomicBool,
     books: Mutex<Books>,
 }
 
@@ -93,6 +95,7 @@ impl Lane {
             destruction: AtomicU64::new(0),
             thread_is_gone: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
+            is_shared: AtomicBool::new(false),
             books: Mutex::new(Books {
                 ledger: Ledger::default(),
                 probes: VecDeque::new(),

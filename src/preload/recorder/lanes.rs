@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::contexts::Context;
 use super::lane::{Lane, Position};
 use super::ledger::{Ledger, Totals};
+use crate::preload::clock::Moment;
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
 
@@ -99,6 +100,12 @@ impl Lanes {
             }
         }) {
             self.remove(&old);
+        }
+        for other in all.iter().filter(|other| other.shares_stream_with(&lane)) {
+            lane.is_shared.store(true, Relaxed);
+            other.is_shared.store(true, Relaxed);
+            let mut books = other.books();
+            books.ledger.date_markers(Moment::now());
         }
         all.push(lane.clone());
         lane

@@ -14,16 +14,18 @@ use super::kernels::Launchable;
 use crate::preload::clock::Moment;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::Shape;
+use crate::preload::memory;
 use crate::preload::stack::python::StackId;
 
 /// Confirmed work that is kept for the trace's recent calls.
-const KEPT_DONE: usize = 128;
-/// Twice what a real driver queues before a launch blocks. More would crowd the processor's cache.
-const KEPT_UNCONFIRMED: usize = 2048;
+const KEPT_DONE: usize = 64;
+/// A little more than a real driver queues before a launch blocks. Many more would push the
+/// program's own data out of the processor's cache.
+const KEPT_UNCONFIRMED: usize = 1152;
 /// When a stream stops, markers point at the oldest unconfirmed work, so that is never folded.
 const KEPT_OLDEST: usize = 16;
 /// Old work leaves in batches, so that most launches touch nothing but their own entry.
-const BATCH: usize = 128;
+const BATCH: usize = 32;
 const MOST_FOLDED: usize = 4096;
 
 #[derive(Clone)]
@@ -54,7 +56,7 @@ pub struct Operation {
     pub shape: Shape,
     pub stack: StackId,
     pub begun: Moment,
-    /// When the write of its marker had been queued.
+    /// A time by which the write of its marker had been queued.
     pub marked: Option<Moment>,
 }
 
@@ -135,6 +137,10 @@ impl Ledger {
         }
         self.begun += 1;
         self.recent.push_back(numbered(self.begun));
+        if let Some(newest) = self.recent.back() {
+            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr());
+            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr() + 64);
+        }
         self.begun
     }
 
@@ -150,6 +156,11 @@ impl Ledger {
             if operation.number > done {
                 self.fold(operation);
             }
+        }
+        // The entries go round the whole buffer, so it is kept no larger than it has to be.
+        recent.reserve_exact(BATCH);
+        if recent.capacity() > 4 * (recent.len() + BATCH) {
+            recent.shrink_to(recent.len() + BATCH);
         }
         self.recent = recent;
     }
@@ -181,6 +192,14 @@ impl Ledger {
             && let Some(operation) = self.recent.back_mut()
         {
             operation.marked = marked;
+        }
+    }
+
+    /// Another thread is about to use the stream. All the markers queued so far are ahead of it.
+    pub fn date_markers(&mut self, now: Moment) {
+        let all = self.oldest.iter_mut().chain(&mut self.recent);
+        for marked in all.filter_map(|operation| operation.marked.as_mut()) {
+            *marked = now.min(*marked);
         }
     }
 

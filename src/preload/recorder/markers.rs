@@ -1,6 +1,8 @@
 //! `markers` mode: the stream itself writes each operation's number to pinned host memory, which
 //! can still be read when the context is dead.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::capture::Status;
 use super::lane::{Books, Lane, OwnLane};
 use crate::cuda::error;
@@ -15,7 +17,7 @@ const PAGE_BYTES: usize = 64 << 10;
 /// A cache line each, so that streams do not contend.
 const MARKER_BYTES: usize = 64;
 /// How often the marker is read back, so that finished work leaves the ledger.
-const READ_EVERY: u64 = 1024;
+const READ_EVERY: u64 = 256;
 
 #[derive(Clone, Copy, Default)]
 pub struct Marker {
@@ -86,7 +88,11 @@ pub fn mark(
     written
         .map_err(|code| refused(state, code))
         .ok()
-        .map(|()| Moment::now())
+        .map(|()| match lane.is_shared.load(Relaxed) {
+            true => Moment::now(),
+            // The time matters only beside another thread's work, and is filled in if one comes.
+            false => Moment::LATEST,
+        })
 }
 
 /// Best done before a lane's first work, which may be waiting for this thread to carry on.
