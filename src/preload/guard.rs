@@ -29,7 +29,7 @@ pub fn announce_panics() {
 }
 
 /// Nothing if `work` panicked.
-#[inline]
+#[inline(always)]
 pub fn catching<T>(work: impl FnOnce() -> T) -> Option<T> {
     panic::catch_unwind(AssertUnwindSafe(work))
         .map_err(|_| STOOD_DOWN.store(true, Relaxed))

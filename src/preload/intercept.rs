@@ -6,7 +6,7 @@ use super::hooks::request::{Out, Registration, Request, Text};
 use super::hooks::{Hook, Layer};
 use super::loader::wrap;
 use super::recorder::{Ticket, registry};
-use super::thread::{self, Depth, Thread};
+use super::thread::{self, Depth};
 use crate::cuda::error;
 
 /// Returns the whole result register, since a few of the functions return a pointer.
@@ -34,14 +34,6 @@ pub fn call(
             return real();
         }
         let request = &*request;
-        // Frameworks ask after every launch, and the answer is nearly always that all is well.
-        if matches!(request, Request::LastError { .. }) {
-            let result = real();
-            if result as i32 != error::SUCCESS || !thread.has_nothing_to_learn_from_success() {
-                record_afterwards(thread, hook, request, result as i32);
-            }
-            return result;
-        }
         let real = || {
             let _nested = thread.enter(inside, frame);
             real()
@@ -71,23 +63,20 @@ pub fn call(
                 let mut ticket = Ticket::new(hook, request, outside == Depth::Program);
                 thread.record(|recorder| recorder.before(&mut ticket));
                 let result = real();
-                let status = result as i32;
-                match thread.record(|recorder| recorder.after(&mut ticket, status)) {
-                    Some(fault) if fault != status => fault as usize,
-                    _ => result,
-                }
+                let status = thread.record(|recorder| recorder.after(&mut ticket, result as i32));
+                with_status(result, status)
             }
         }
     })
 }
 
-#[cold]
-fn record_afterwards(thread: &Thread, hook: &'static Hook, request: &Request, status: i32) {
-    thread.record(|recorder| {
-        let mut ticket = Ticket::new(hook, request, true);
-        recorder.before(&mut ticket);
-        recorder.after(&mut ticket, status)
-    });
+/// The real result, unless a launch is to return its fault.
+#[inline(always)]
+pub fn with_status(result: usize, status: Option<i32>) -> usize {
+    match status {
+        Some(fault) if fault != result as i32 => fault as usize,
+        _ => result,
+    }
 }
 
 #[cold]

@@ -17,6 +17,7 @@ mod loader;
 mod memory;
 mod receipt;
 mod recorder;
+mod shortcut;
 mod stack;
 mod startup;
 mod state;

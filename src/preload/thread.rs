@@ -124,10 +124,15 @@ impl Thread {
     #[inline(always)]
     pub fn with_room<T>(&self, work: impl FnOnce() -> T) -> T {
         self.errno();
-        if stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM {
+        if self.is_short_of_room() {
             return on_spare_stack(work);
         }
         work()
+    }
+
+    #[inline(always)]
+    fn is_short_of_room(&self) -> bool {
+        stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM
     }
 
     #[inline(always)]
@@ -177,10 +182,15 @@ impl Thread {
         if self.depth.get() == Depth::Tracer || !guard::is_tracing() {
             return None;
         }
+        self.as_tracer(|| self.with_room(work))
+    }
+
+    #[inline(always)]
+    fn as_tracer<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let (outside, errno) = (self.depth.replace(Depth::Tracer), self.errno());
         // SAFETY: `errno` is this thread's own, and lives as long as it does.
         let saved = unsafe { *errno };
-        let result = guard::catching(|| self.with_room(work));
+        let result = guard::catching(work);
         // SAFETY: as above.
         unsafe { *errno = saved };
         self.depth.set(outside);
@@ -198,10 +208,28 @@ impl Thread {
         })
     }
 
+    /// As [`Self::record`], but gives nothing where that would have to make a recorder or a stack.
+    /// The thread must not be in our own code already.
     #[inline(always)]
-    pub fn has_nothing_to_learn_from_success(&self) -> bool {
-        // SAFETY: the box is this thread's alone, and hooks do not get here from inside `trace`.
-        unsafe { self.recorder.get().as_ref() }.is_some_and(Recorder::is_carefree)
+    pub fn record_at_once<T>(&self, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
+        let recorder = self.recorder.get();
+        if recorder.is_null() || !guard::is_tracing() || self.is_short_of_room() {
+            return None;
+        }
+        // SAFETY: the box is this thread's alone, and our own code does not nest.
+        self.as_tracer(|| work(unsafe { &mut *recorder }))?
+    }
+
+    #[inline(always)]
+    pub fn is_in_program(&self) -> bool {
+        self.depth.get() == Depth::Program
+    }
+
+    /// False for a thread with no recorder. The thread must not be in our own code already.
+    #[inline(always)]
+    pub fn peek(&self, question: impl FnOnce(&Recorder) -> bool) -> bool {
+        // SAFETY: as above.
+        unsafe { self.recorder.get().as_ref() }.is_some_and(question)
     }
 
     #[cold]

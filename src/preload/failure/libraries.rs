@@ -37,8 +37,7 @@ impl Catalogue {
             let is_its_own = |path: &Option<String>| path.as_ref() == Some(&library.path);
             let launches = tally
                 .totals
-                .kernels
-                .values()
+                .kernels()
                 .filter(|(kernel, _)| is_its_own(&kernel.code.library))
                 .map(|(_, count)| count)
                 .sum();

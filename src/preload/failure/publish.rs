@@ -356,7 +356,7 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
 }
 
 fn kernel_totals(tally: &Tally) -> Vec<KernelTotal> {
-    let mut totals: Vec<_> = tally.totals.kernels.values().collect();
+    let mut totals: Vec<_> = tally.totals.kernels().collect();
     totals.sort_by_key(|(_, launches)| std::cmp::Reverse(*launches));
     let describe = |(kernel, launches): &(&Launchable, u64)| KernelTotal {
         name: kernel.name(),

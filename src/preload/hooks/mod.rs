@@ -3,22 +3,20 @@
 //! All hooked functions take only integer-class arguments. So one entry point serves them all: it
 //! forwards the six argument registers and eight stack words untouched, which is right for every
 //! version of every function, and [`table`] says what the words mean. A stub in front of it names
-//! the hook in `xmm0`, which none of these functions uses.
+//! the hook and the real function in vector registers, which none of these functions uses.
 
+mod entry;
 pub mod request;
 mod table;
 
 use std::arch::naked_asm;
-use std::mem::transmute;
+use std::mem::offset_of;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 pub use table::HOOKS;
 
-use super::loader::resolve;
-use super::{guard, intercept};
-use crate::cuda::error;
 use request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM, Request};
 
 /// Enough for the longest, `cuIpcOpenMemHandle`, whose 64-byte argument goes on the stack.
@@ -38,6 +36,7 @@ pub struct Hook {
     /// What the exported symbol calls; 0 until it is known.
     pub real: AtomicUsize,
     export: unsafe extern "C-unwind" fn(),
+    enter: entry::Entry,
     decode: unsafe fn(&Words, &mut Request),
 }
 
@@ -86,55 +85,6 @@ pub fn named(name: &[u8]) -> Option<&'static Hook> {
         .find(|hook| hook.name.as_bytes() == name)
 }
 
-/// Declares a function that takes the words of a call, and then a pointer in `xmm0`.
-macro_rules! entry_point {
-    ($name:ident($($word:ident)*) $target:ident) => {
-        #[allow(clippy::too_many_arguments)]
-        unsafe extern "C-unwind" fn $name($($word: usize,)* tag: f64) -> usize {
-            // SAFETY: only the stubs jump here, each with the address of its own static.
-            let (hook, real) = $target(unsafe { &*(tag.to_bits() as *const _) });
-            if real == 0 {
-                return error::NOT_FOUND as usize;
-            }
-            let words = [$($word),*];
-            type Real = unsafe extern "C-unwind" fn($($word: usize),*) -> usize;
-            intercept::call(
-                hook,
-                // SAFETY: the words are the arguments of a call to this hook's function.
-                |request| unsafe { (hook.decode)(&words, request) },
-                // SAFETY: `real` is that function, and gets what it would have got.
-                || unsafe { let [$($word),*] = words; transmute::<usize, Real>(real)($($word),*) },
-            )
-        }
-    };
-}
-
-entry_point!(enter_export(a b c d e f g h i j k l m n) export_target);
-entry_point!(enter_thunk(a b c d e f g h i j k l m n) thunk_target);
-
-#[inline(always)]
-fn export_target(hook: &'static Hook) -> (&'static Hook, usize) {
-    #[cold]
-    fn bind(hook: &'static Hook) {
-        let real = guard::catching_with_errno(|| resolve::anywhere(hook, None)).flatten();
-        let _ = hook
-            .real
-            .compare_exchange(0, real.unwrap_or(0), AcqRel, Acquire);
-    }
-    if !hook.is_bound() {
-        bind(hook);
-    }
-    (hook, hook.real.load(Acquire))
-}
-
-fn thunk_target(binding: &'static Binding) -> (&'static Hook, usize) {
-    // SAFETY: a thunk's address is given out only after its hook, a static, is stored.
-    (
-        unsafe { &*binding.hook.load(Acquire) },
-        binding.real.load(Acquire),
-    )
-}
-
 #[repr(C)]
 struct Binding {
     hook: AtomicPtr<Hook>,
@@ -166,12 +116,16 @@ unsafe extern "C-unwind" fn thunks() {
         ".set cudatrace_thunk, cudatrace_thunk + 1",
         ".endr",
         "2:",
+        "movq xmm1, [rax + {real}]",
+        "mov rax, [rax + {hook}]",
         "movq xmm0, rax",
-        "jmp {enter}",
+        "jmp [rax + {enter}]",
         count = const THUNKS,
         binding_bytes = const size_of::<Binding>(),
         bindings = sym BINDINGS,
-        enter = sym enter_thunk,
+        hook = const offset_of!(Binding, hook),
+        real = const offset_of!(Binding, real),
+        enter = const offset_of!(Hook, enter),
     )
 }
 

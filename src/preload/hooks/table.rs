@@ -10,7 +10,7 @@ use super::request::{
     CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
     Out, Registration, Request, Shape, Text, Work,
 };
-use super::{Hook, Layer, Words, enter_export};
+use super::{Hook, Layer, Words, entry};
 use crate::preload::coverage;
 
 macro_rules! hooks {
@@ -32,6 +32,7 @@ macro_rules! hooks {
                 per_thread: is_per_thread(stringify!($name)),
                 real: std::sync::atomic::AtomicUsize::new(0),
                 export: $name,
+                enter: entry::of(stringify!($name)),
                 decode,
             };
 
@@ -47,9 +48,11 @@ macro_rules! hooks {
                 std::arch::naked_asm!(
                     "lea rax, [rip + {hook}]",
                     "movq xmm0, rax",
-                    "jmp {enter}",
+                    "movq xmm1, [rax + {real}]",
+                    "jmp [rax + {enter}]",
                     hook = sym HOOK,
-                    enter = sym enter_export,
+                    real = const std::mem::offset_of!(Hook, real),
+                    enter = const std::mem::offset_of!(Hook, enter),
                 )
             }
         }
@@ -219,7 +222,8 @@ hooks! {
     }
 }
 
-fn shape(grid: [usize; 3], block: [usize; 3], shared: usize) -> Shape {
+#[inline]
+pub fn shape(grid: [usize; 3], block: [usize; 3], shared: usize) -> Shape {
     Shape {
         grid: grid.map(|n| n as u32),
         block: block.map(|n| n as u32),

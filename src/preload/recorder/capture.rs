@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use crate::config::Mode;
 use crate::preload::clock;
 use crate::preload::driver::Driver;
 use crate::preload::hooks::request::Handle;
@@ -79,6 +80,15 @@ impl Captures {
             self.status(driver, stream)
         } else {
             Status::Clear(epoch)
+        }
+    }
+
+    /// A mode that puts something of ours on the stream must be sure.
+    #[inline(always)]
+    pub fn status_in(&self, mode: Mode, driver: &Driver, stream: Handle) -> Status {
+        match mode {
+            Mode::Async => self.presumed_status(driver, stream),
+            Mode::Sync | Mode::Markers => self.status(driver, stream),
         }
     }
 

@@ -32,8 +32,8 @@ const COLLECTIVES: &[&str] = &[
 pub struct Launchable {
     mangled: String,
     pub code: Code,
-    /// Tells kernels apart when their names are not known.
-    number: usize,
+    /// Counts from 1, and tells kernels apart when their names are not known.
+    pub number: usize,
     pub is_collective: bool,
     /// It matches the pattern that narrows `sync` mode, or there is none.
     pub is_selected: bool,
@@ -104,10 +104,14 @@ impl KernelCache {
         config: &Config,
         handles: Handles,
     ) -> &'static Launchable {
-        match self.known.get(&handles) {
-            Some(kernel) if self.generation == kernels.generation.load(Acquire) => kernel,
-            _ => self.learn(kernels, config, handles),
-        }
+        self.known(kernels, handles)
+            .unwrap_or_else(|| self.learn(kernels, config, handles))
+    }
+
+    #[inline(always)]
+    pub fn known(&self, kernels: &Kernels, handles: Handles) -> Option<&'static Launchable> {
+        let is_current = self.generation == kernels.generation.load(Acquire);
+        self.known.get(&handles).copied().filter(|_| is_current)
     }
 
     #[cold]

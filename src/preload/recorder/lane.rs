@@ -51,14 +51,17 @@ pub struct Books {
 /// lock.
 pub struct OwnLane {
     lane: Arc<Lane>,
+    /// No setting calls for more than the usual steps.
+    pub allows_plain_launches: bool,
     /// An event of ours that is not in use.
     pub event: Cell<Option<Handle>>,
     pub marker: Cell<Option<Marker>>,
 }
 
 impl OwnLane {
-    pub fn new(lane: Arc<Lane>) -> Self {
+    pub fn new(lane: Arc<Lane>, allows_plain_launches: bool) -> Self {
         Self {
+            allows_plain_launches,
             lane,
             event: Cell::new(None),
             marker: Cell::new(None),
@@ -128,10 +131,15 @@ impl Lane {
     /// All operations up to this number are done, and so is whatever they waited for.
     #[inline]
     pub fn confirm(&self, number: u64) {
+        let mut books = self.books();
+        if books.probes.is_empty() && books.prerequisites.is_empty() {
+            return books.ledger.confirm(number);
+        }
+        drop(books);
         self.confirm_own(number).confirm();
     }
 
-    #[inline]
+    #[inline(never)]
     fn confirm_own(&self, number: u64) -> Position {
         let books = &mut *self.books();
         books.ledger.confirm(number);
@@ -199,7 +207,7 @@ impl Position {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn confirm(mut self) {
         while let Some((lane, number)) = self.0.pop() {
             if let Some(lane) = lane.upgrade() {

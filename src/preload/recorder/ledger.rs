@@ -101,8 +101,8 @@ pub struct Ledger {
 #[derive(Clone, Default)]
 pub struct Totals {
     pub launches: u64,
-    /// By the kernel's address.
-    pub kernels: FxHashMap<usize, (&'static Launchable, u64)>,
+    /// By the kernel's number.
+    kernels: Vec<Option<(&'static Launchable, u64)>>,
 }
 
 impl Totals {
@@ -114,15 +114,19 @@ impl Totals {
     }
 
     fn count_kernel(&mut self, kernel: &'static Launchable, launches: u64) {
-        self.kernels
-            .entry(ptr::from_ref(kernel).addr())
-            .or_insert((kernel, 0))
-            .1 += launches;
+        if self.kernels.len() <= kernel.number {
+            self.kernels.resize(kernel.number + 1, None);
+        }
+        self.kernels[kernel.number].get_or_insert((kernel, 0)).1 += launches;
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &(&'static Launchable, u64)> {
+        self.kernels.iter().flatten()
     }
 
     pub fn add(&mut self, other: &Self) {
         self.launches += other.launches;
-        for &(kernel, launches) in other.kernels.values() {
+        for &(kernel, launches) in other.kernels() {
             self.count_kernel(kernel, launches);
         }
     }
@@ -151,12 +155,13 @@ impl Ledger {
         let leaving = finished
             .min(recent.len().saturating_sub(KEPT_DONE))
             .max(recent.len().saturating_sub(KEPT_UNCONFIRMED));
-        for operation in recent.drain(..leaving) {
+        for operation in recent.range(..leaving) {
             self.earlier.count(&operation.job);
             if operation.number > done {
                 self.fold(operation);
             }
         }
+        recent.drain(..leaving);
         // The entries go round the whole buffer, so it is kept no larger than it has to be.
         recent.reserve_exact(BATCH);
         if recent.capacity() > 4 * (recent.len() + BATCH) {
@@ -165,9 +170,9 @@ impl Ledger {
         self.recent = recent;
     }
 
-    fn fold(&mut self, operation: Operation) {
+    fn fold(&mut self, operation: &Operation) {
         if self.folded.is_empty() && self.oldest.len() < KEPT_OLDEST {
-            self.oldest.push(operation);
+            self.oldest.push(operation.clone());
         } else if let Some(run) = self.folded.get_mut(&operation.site()) {
             run.last_number = operation.number;
             run.count += 1;
@@ -176,7 +181,7 @@ impl Ledger {
                 last_number: operation.number,
                 count: 1,
                 is_folded: true,
-                first: operation,
+                first: operation.clone(),
             };
             self.folded.insert(run.first.site(), run);
         } else {

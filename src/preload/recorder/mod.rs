@@ -14,6 +14,7 @@ pub mod lanes;
 pub mod ledger;
 pub mod markers;
 mod nodes;
+mod plain;
 mod queue;
 pub mod registry;
 pub mod settle;
@@ -120,12 +121,7 @@ impl Recorder {
     pub fn before(&mut self, ticket: &mut Ticket) {
         let hook = ticket.hook;
         if ticket.is_outermost {
-            self.outermost = Outermost {
-                hook: Some(hook),
-                ..Outermost::default()
-            };
-            self.errors.begin_call();
-            ticket.in_call = Some(self.log.enter(hook));
+            ticket.in_call = Some(self.begin_outermost(hook));
         }
         match (ticket.request, hook.layer) {
             (Request::Queue { work, .. }, Layer::Runtime) => {
@@ -146,6 +142,16 @@ impl Recorder {
                 ticket.pending = Some(self.shielded(|recorder| recorder.prepare(hook, request)))
             }
         }
+    }
+
+    #[inline(always)]
+    fn begin_outermost(&mut self, hook: &'static Hook) -> InCall {
+        self.outermost = Outermost {
+            hook: Some(hook),
+            ..Outermost::default()
+        };
+        self.errors.begin_call();
+        self.log.enter(hook)
     }
 
     /// A runtime launch may queue other work too, such as copies when it loads code. Only its first

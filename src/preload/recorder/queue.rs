@@ -54,10 +54,7 @@ impl Recorder {
             },
         };
         let mode = state.mode();
-        let status = match mode {
-            Mode::Async => state.captures.presumed_status(driver, stream),
-            _ => state.captures.status(driver, stream),
-        };
+        let status = state.captures.status_in(mode, driver, stream);
         let queued = record.insert(Queued {
             job,
             stream,
@@ -189,7 +186,8 @@ impl Recorder {
             .state
             .lanes
             .add(Lane::new(context, stream, self.thread));
-        let lane = Rc::new(OwnLane::new(lane));
+        let is_special = self.state.config.is_narrowed() || self.state.startup.launches_block();
+        let lane = Rc::new(OwnLane::new(lane, !is_special));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
         }
@@ -326,7 +324,18 @@ impl Recorder {
         } else {
             patience(&queued.job)
         };
-        match settle::settle(state, driver, lane, *number, queued.status, patience) {
+        let outcome = settle::settle(state, driver, lane, *number, queued.status, patience);
+        self.wait_ended(hook, queued, work, outcome)
+    }
+
+    pub(super) fn wait_ended(
+        &mut self,
+        hook: &'static Hook,
+        queued: &Queued,
+        work: &Work,
+        outcome: Outcome,
+    ) -> i32 {
+        match outcome {
             Outcome::Done | Outcome::Unconfirmed => {}
             Outcome::TimedOut => match &queued.job {
                 Job::Kernel(kernel) => kernel.has_timed_out.store(true, Relaxed),
@@ -339,7 +348,7 @@ impl Recorder {
                     Fault {
                         hook,
                         code,
-                        context: Some(lane.context),
+                        context: queued.place.as_ref().map(|(lane, _)| lane.context),
                         launch: queued.in_flight(work),
                     },
                 );
@@ -393,6 +402,17 @@ impl Recorder {
 }
 
 impl Queued {
+    pub(super) fn in_lane(job: Job, lane: Rc<OwnLane>, number: u64, status: Status) -> Self {
+        Self {
+            job,
+            stream: lane.stream,
+            status,
+            place: Some((lane, number)),
+            is_skipped: false,
+            ahead: None,
+        }
+    }
+
     /// A kernel launch whose arguments can still be read.
     fn in_flight(&self, work: &Work) -> Option<(&'static Launchable, KernelLaunch)> {
         match (&self.job, work) {
@@ -406,8 +426,8 @@ impl Queued {
     }
 }
 
-#[inline]
-fn patience(job: &Job) -> Patience {
+#[inline(always)]
+pub fn patience(job: &Job) -> Patience {
     let may_block = match job {
         Job::Kernel(kernel) => kernel.is_collective || kernel.has_timed_out.load(Relaxed),
         Job::Graph(graph) => graph.may_block || graph.has_timed_out.load(Relaxed),

@@ -65,17 +65,37 @@ pub fn settle(
         None => return Outcome::Unconfirmed,
     };
 
-    let query = || match relaxed {
-        None if state.captures.any_open() => Some(Err(error::NOT_READY)),
-        _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
-    };
-    let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
     // A short kernel on a quiet device needs none of the rest.
-    if !is_stalled() && query() == Some(Ok(())) {
+    let is_quiet = relaxed.is_some() && lane.context.stalled_lanes.load(Relaxed) == 0;
+    if is_quiet && driver.query_event(event) == Ok(()) {
         lane.event.set(Some(event));
         lane.confirm(number);
         return Outcome::Done;
     }
+    wait(
+        state,
+        driver,
+        lane,
+        (number, event),
+        patience,
+        relaxed.is_some(),
+    )
+}
+
+#[inline(never)]
+fn wait(
+    state: &State,
+    driver: &Driver,
+    lane: &OwnLane,
+    (number, event): (u64, Handle),
+    patience: Patience,
+    is_relaxed: bool,
+) -> Outcome {
+    let query = || match is_relaxed {
+        false if state.captures.any_open() => Some(Err(error::NOT_READY)),
+        _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
+    };
+    let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
     let grace = is_stalled().then(|| lane.books().grace);
     let limit = match patience {
         Patience::None => Duration::ZERO,

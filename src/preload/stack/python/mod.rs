@@ -131,7 +131,8 @@ impl Caches {
         self.positions.first()?;
         let node = self.interner.intern(python, &self.positions);
         let caller = self.interner.steady_caller(self.positions.len());
-        self.caller = caller.filter(|_| {
+        // Interning can block, and meanwhile the interpreter may have begun to free frames.
+        self.caller = caller.filter(|_| python.is_running()).filter(|_| {
             self.callers
                 .remember(memory, python.layout, thread)
                 .is_some()

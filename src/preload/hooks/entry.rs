@@ -1,0 +1,131 @@
+//! Where the stubs jump: functions that take a call's words, then its hook in `xmm0` and its real
+//! function in `xmm1`.
+
+use std::mem::transmute;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::request::{KernelLaunch, Request};
+use super::{Hook, table};
+use crate::cuda::error;
+use crate::preload::loader::resolve;
+use crate::preload::{guard, intercept, shortcut};
+
+pub type Entry = unsafe extern "C-unwind" fn();
+
+/// The entry for the function of this name.
+pub const fn of(name: &str) -> Entry {
+    let entry: *const () = match name.as_bytes() {
+        b"cuLaunchKernel" | b"cuLaunchKernel_ptsz" => driver_launch as _,
+        b"cudaLaunchKernel"
+        | b"cudaLaunchKernel_ptsz"
+        | b"__cudaLaunchKernel"
+        | b"__cudaLaunchKernel_ptsz" => runtime_launch as _,
+        b"cudaGetLastError" | b"cudaPeekAtLastError" => last_error as _,
+        _ => any as _,
+    };
+    // SAFETY: it is only ever jumped to, with the registers that it takes.
+    unsafe { transmute::<*const (), Entry>(entry) }
+}
+
+/// Calls the real function, which gets what it would have got.
+macro_rules! forward {
+    ($real:expr, $($word:ident)*) => {
+        // SAFETY: the address is that of the function which these words were meant for.
+        unsafe { transmute::<usize, unsafe extern "C-unwind" fn($($word: usize),*) -> usize>($real)($($word),*) }
+    };
+}
+
+/// Declares an entry. Its last two arguments are what a stub put in the vector registers.
+macro_rules! entry {
+    (fn $name:ident($($word:ident)*; $hook:ident, $real:ident) $body:block) => {
+        #[allow(clippy::too_many_arguments)]
+        #[inline(never)]
+        unsafe extern "C-unwind" fn $name($($word: usize,)* hook: f64, real: f64) -> usize {
+            // SAFETY: a stub gives the address of its hook, which is a static.
+            let $hook: &'static Hook = unsafe { &*(hook.to_bits() as *const Hook) };
+            let Some($real) = Some(real.to_bits() as usize).filter(|real| *real != 0).or_else(|| bind($hook)) else {
+                return error::NOT_FOUND as usize;
+            };
+            $body
+        }
+    };
+}
+
+/// An export whose caller was not seen to load has yet to learn its real function.
+#[cold]
+fn bind(hook: &'static Hook) -> Option<usize> {
+    let real = guard::catching_with_errno(|| resolve::anywhere(hook, None))??;
+    Some(
+        hook.real
+            .compare_exchange(0, real, AcqRel, Acquire)
+            .err()
+            .unwrap_or(real),
+    )
+}
+
+/// `given` are the leading words of a call to the hook's function.
+#[inline(always)]
+fn decoder<const N: usize>(hook: &'static Hook, given: [usize; N]) -> impl FnOnce(&mut Request) {
+    move |request| {
+        let words = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+        // SAFETY: the words are the arguments of a call that has not returned to its caller.
+        unsafe { (hook.decode)(&words, request) }
+    }
+}
+
+#[inline(never)]
+fn in_general<const N: usize>(hook: &'static Hook, real: usize, given: [usize; N]) -> usize {
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] =
+        std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+    let (hook, real) = (std::ptr::from_ref(hook) as u64, real as u64);
+    // SAFETY: this is what a stub would have passed.
+    unsafe {
+        any(
+            a,
+            b,
+            c,
+            d,
+            e,
+            f,
+            g,
+            h,
+            i,
+            j,
+            k,
+            l,
+            m,
+            n,
+            f64::from_bits(hook),
+            f64::from_bits(real),
+        )
+    }
+}
+
+entry! {
+    fn any(a b c d e f g h i j k l m n; hook, real) {
+        let decode = decoder(hook, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
+        intercept::call(hook, decode, || forward!(real, a b c d e f g h i j k l m n))
+    }
+}
+
+entry! {
+    fn last_error(; hook, real) {
+        shortcut::last_error(hook, decoder(hook, []), || forward!(real,)).unwrap_or_else(|| in_general(hook, real, []))
+    }
+}
+
+entry! {
+    fn runtime_launch(function b c d e f g h; hook, real) {
+        let words = [function, b, c, d, e, f, g, h];
+        shortcut::runtime_launch(hook, function, decoder(hook, words), || forward!(real, function b c d e f g h))
+            .unwrap_or_else(|| in_general(hook, real, words))
+    }
+}
+
+entry! {
+    fn driver_launch(function x y z bx by bz shared stream arguments extra; hook, real) {
+        let launch = KernelLaunch { function, shape: table::shape([x, y, z], [bx, by, bz], shared), arguments, extra };
+        shortcut::driver_launch(hook, stream, launch, || forward!(real, function x y z bx by bz shared stream arguments extra))
+            .unwrap_or_else(|| in_general(hook, real, [function, x, y, z, bx, by, bz, shared, stream, arguments, extra]))
+    }
+}

@@ -1,0 +1,177 @@
+//! The usual launch: a kernel that the thread has launched before, on the stream that it used last,
+//! with nothing else going on.
+//!
+//! A framework runs so much code between launches that none of ours stays in the processor's
+//! caches, so each instruction costs. These steps do what the general ones would in that case, and
+//! decline, having changed nothing, in any other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::capture::Status;
+use super::history::InCall;
+use super::kernels::{Handles, Launchable};
+use super::ledger::{Job, Operation};
+use super::queue::{self, Queued};
+use super::settle::{self, Outcome};
+use super::{Recorder, Ticket, markers};
+use crate::config::Mode;
+use crate::cuda::error;
+use crate::preload::clock::Moment;
+use crate::preload::driver::{self, Driver};
+use crate::preload::guard::Uncancellable;
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::{Handle, KernelLaunch, Request, Work};
+
+/// A plain launch between its driver call's start and return.
+pub struct Plain {
+    driver: &'static Driver,
+    kernel: &'static Launchable,
+    number: u64,
+    mode: Mode,
+    status: Status,
+    in_call: Option<InCall>,
+}
+
+impl Recorder {
+    #[inline(always)]
+    pub fn begin_runtime_launch(&mut self, hook: &'static Hook, function: Handle) -> InCall {
+        let in_call = self.begin_outermost(hook);
+        self.outermost.runtime_function = function;
+        in_call
+    }
+
+    /// Whether the driver call inside a runtime's launch has left nothing for it to record.
+    #[inline(always)]
+    pub fn has_recorded_launch(&self) -> bool {
+        self.outermost.reached_driver
+            && matches!(self.outermost.queued, Some((_, true)))
+            && self.is_carefree()
+    }
+
+    #[inline(always)]
+    pub fn begin_plain(
+        &mut self,
+        hook: &'static Hook,
+        stream: Handle,
+        launch: &KernelLaunch,
+        is_outermost: bool,
+    ) -> Option<Plain> {
+        let (state, driver) = (self.state, driver::get()?);
+        let runtime = if is_outermost {
+            0
+        } else {
+            self.outermost.runtime_function
+        };
+        let kernel = self.kernels.known(
+            &state.kernels,
+            Handles {
+                driver: launch.function,
+                runtime,
+            },
+        )?;
+        let ((context, last_stream), lane) = self.last_lane.as_ref()?;
+        let is_plain = self.is_carefree()
+            && (is_outermost || !self.outermost.reached_driver)
+            && *last_stream == stream
+            && lane.allows_plain_launches
+            && !lane.stream_is_gone.load(Relaxed)
+            && !lane.context.is_dead.load(Relaxed)
+            && lane.context.stalled_lanes.load(Relaxed) == 0
+            && !state.captures.any_open()
+            && driver.current_context() == Ok(*context);
+        let mode = is_plain.then(|| state.mode())?;
+        let status = state.captures.status_in(mode, driver, stream);
+        if !matches!(status, Status::Clear(_)) {
+            return None;
+        }
+
+        let api = if is_outermost { hook } else { self.api(hook) };
+        let (stack, begun) = (self.walker.capture(), Moment::now());
+        let number = lane.books().ledger.begin(|number| Operation {
+            number,
+            job: Job::Kernel(kernel),
+            hook: api,
+            shape: launch.shape,
+            stack,
+            begun,
+            marked: None,
+        });
+        let in_call = is_outermost.then(|| self.begin_outermost(hook));
+        (
+            self.outermost.reached_driver,
+            self.outermost.driver_function,
+        ) = (true, launch.function);
+        self.outermost.queued = Some((stream, true));
+        Some(Plain {
+            driver,
+            kernel,
+            number,
+            mode,
+            status,
+            in_call,
+        })
+    }
+
+    /// The driver has taken the launch. Gives the outcome of a wait that did not end well.
+    #[inline(always)]
+    pub fn accept_plain(&mut self, plain: &Plain) -> Option<Outcome> {
+        let Plain {
+            driver,
+            number,
+            status,
+            ..
+        } = *plain;
+        let (_, lane) = self.last_lane.as_ref()?;
+        if plain.mode == Mode::Async {
+            lane.books().ledger.accept(None);
+            return None;
+        }
+        let _shield = Uncancellable::new();
+        if plain.mode == Mode::Markers {
+            let marked = markers::mark(self.state, driver, lane, number, status);
+            lane.books().ledger.accept(marked);
+            return None;
+        }
+        lane.books().ledger.accept(None);
+        let patience = queue::patience(&Job::Kernel(plain.kernel));
+        Some(settle::settle(
+            self.state, driver, lane, number, status, patience,
+        ))
+        .filter(|outcome| *outcome != Outcome::Done)
+    }
+
+    /// Hands over to the general steps a launch that was refused, or whose wait did not end well.
+    /// Returns the result that the program should get.
+    #[cold]
+    pub fn finish_plain(
+        &mut self,
+        hook: &'static Hook,
+        request: &Request,
+        plain: Plain,
+        result: Result<Outcome, i32>,
+    ) -> i32 {
+        let (
+            Some((_, lane)),
+            Request::Queue {
+                work: work @ Work::Kernel(_),
+                ..
+            },
+        ) = (self.last_lane.clone(), request)
+        else {
+            return result.err().unwrap_or(error::SUCCESS);
+        };
+        let queued = Queued::in_lane(Job::Kernel(plain.kernel), lane, plain.number, plain.status);
+        let mut ticket = Ticket::new(hook, request, plain.in_call.is_some());
+        match result {
+            Ok(outcome) => self.shielded(|recorder| {
+                let result = recorder.wait_ended(recorder.api(hook), &queued, work, outcome);
+                recorder.follow_up(&mut ticket, result);
+                result
+            }),
+            Err(code) => {
+                ticket.queued = Some(queued);
+                self.after(&mut ticket, code)
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The three calls that a framework makes for every kernel. Each gives nothing, without having made
+//! the real call, when the general path in [`super::intercept`] has to take over.
+
+use super::hooks::Hook;
+use super::hooks::request::{Handle, KernelLaunch, Request, Work};
+use super::recorder::{Recorder, Ticket};
+use super::thread::{self, Depth, Thread};
+use crate::cuda::error;
+
+/// `cudaGetLastError`, whose answer is nearly always that all is well.
+#[inline(always)]
+pub fn last_error(
+    hook: &'static Hook,
+    decode: impl FnOnce(&mut Request),
+    real: impl FnOnce() -> usize,
+) -> Option<usize> {
+    thread::with(|thread| {
+        if !(thread.is_in_program() && thread.peek(Recorder::is_carefree)) {
+            return None;
+        }
+        let result = real();
+        if result as i32 != error::SUCCESS {
+            record_rest(thread, hook, decode, result, false);
+        }
+        Some(result)
+    })
+}
+
+#[inline(always)]
+pub fn runtime_launch(
+    hook: &'static Hook,
+    function: Handle,
+    decode: impl FnOnce(&mut Request),
+    real: impl FnOnce() -> usize,
+) -> Option<usize> {
+    thread::with(|thread| {
+        let mark = thread::IN_PROGRESS;
+        let frame = std::hint::black_box(&raw const mark) as usize;
+        if !thread.is_in_program() {
+            return None;
+        }
+        let _in_call = thread
+            .record_at_once(|recorder| Some(recorder.begin_runtime_launch(hook, function)))?;
+        let result = {
+            let _nested = thread.enter(Depth::Runtime, frame);
+            real()
+        };
+        if result as i32 == error::SUCCESS && thread.peek(Recorder::has_recorded_launch) {
+            return Some(result);
+        }
+        Some(record_rest(thread, hook, decode, result, true))
+    })
+}
+
+#[inline(always)]
+pub fn driver_launch(
+    hook: &'static Hook,
+    stream: Handle,
+    launch: KernelLaunch,
+    real: impl FnOnce() -> usize,
+) -> Option<usize> {
+    thread::with(|thread| {
+        let mark = thread::IN_PROGRESS;
+        let frame = std::hint::black_box(&raw const mark) as usize;
+        let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
+        let plain = thread.record_at_once(|recorder| {
+            recorder.begin_plain(
+                hook,
+                hook.stream(stream),
+                &launch,
+                outside == Depth::Program,
+            )
+        })?;
+        let result = {
+            let _nested = thread.enter(Depth::Driver, frame);
+            real()
+        };
+        let trouble = match result as i32 {
+            error::SUCCESS => match thread.record_at_once(|recorder| recorder.accept_plain(&plain))
+            {
+                Some(outcome) => Ok(outcome),
+                None => return Some(result),
+            },
+            code => Err(code),
+        };
+        let request = Request::Queue {
+            stream,
+            work: Work::Kernel(launch),
+        };
+        let status =
+            thread.record(move |recorder| recorder.finish_plain(hook, &request, plain, trouble));
+        Some(super::intercept::with_status(result, status))
+    })
+}
+
+/// The general steps, for an outermost call that has already returned.
+#[cold]
+#[inline(never)]
+fn record_rest(
+    thread: &Thread,
+    hook: &'static Hook,
+    decode: impl FnOnce(&mut Request),
+    result: usize,
+    has_begun: bool,
+) -> usize {
+    let status = thread.record(|recorder| {
+        let request = &mut Request::Other;
+        decode(request);
+        let mut ticket = Ticket::new(hook, request, true);
+        if !has_begun {
+            recorder.before(&mut ticket);
+        }
+        recorder.after(&mut ticket, result as i32)
+    });
+    super::intercept::with_status(result, status)
+}
