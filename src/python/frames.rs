@@ -127,12 +127,18 @@ impl Callers {
     ) -> Option<Position> {
         let layout = *layout;
         let (position, first) = innermost(memory, &layout, thread)?;
-        let mut is_unchanged = |(frame, before): &(usize, [usize; 3])| {
-            Self::state(memory, &layout, *frame).is_some_and(|now| {
-                (now[0] ^ before[0]) | (now[1] ^ before[1]) | (now[2] ^ before[2]) == 0
-            })
-        };
-        (first == self.first && self.frames.iter().all(&mut is_unchanged)).then_some(position)
+        if first != self.first {
+            return None;
+        }
+        let mut changes = 0;
+        for &(frame, [previous, code, instruction]) in &self.frames {
+            let now = Self::state(memory, &layout, frame)?;
+            if now[0] != previous {
+                return None;
+            }
+            changes |= (now[1] ^ code) | (now[2] ^ instruction);
+        }
+        (changes == 0).then_some(position)
     }
 }
 

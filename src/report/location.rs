@@ -24,9 +24,11 @@ pub fn of_call(call: &Call) -> Vec<String> {
 }
 
 fn python(stack: &[PythonFrame], from_waiting_thread: bool) -> Vec<String> {
-    let own = stack.iter().rfind(|frame| !frame.installed);
+    let mut own = stack.iter().rev().filter(|frame| !frame.installed);
     let innermost = stack.last().filter(|frame| frame.installed);
-    let mut lines: Vec<_> = own.into_iter().chain(innermost).map(python_line).collect();
+    // With no package's frame to show, the user's may be a helper that says little alone.
+    let frames = [own.next(), innermost.or_else(|| own.next())];
+    let mut lines: Vec<_> = frames.into_iter().flatten().map(python_line).collect();
     if let Some(first) = lines.first_mut().filter(|_| from_waiting_thread) {
         first.push_str(WAITING);
     }

@@ -129,7 +129,7 @@ impl Lane {
     }
 
     /// All operations up to this number are done, and so is whatever they waited for.
-    #[inline]
+    #[inline(always)]
     pub fn confirm(&self, number: u64) {
         let mut books = self.books();
         if books.probes.is_empty() && books.prerequisites.is_empty() {

@@ -222,6 +222,7 @@ impl Ledger {
     #[inline]
     pub fn confirm(&mut self, number: u64) {
         self.confirmed = self.confirmed.max(number);
+        self.queued = self.queued.max(number);
         self.forget_done();
     }
 

@@ -18,7 +18,6 @@ use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
-use crate::preload::guard::Uncancellable;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::{Handle, KernelLaunch, Request, Work};
 
@@ -126,18 +125,18 @@ impl Recorder {
             lane.books().ledger.accept(None);
             return None;
         }
-        let _shield = Uncancellable::new();
         if plain.mode == Mode::Markers {
             let marked = markers::mark(self.state, driver, lane, number, status);
             lane.books().ledger.accept(marked);
             return None;
         }
-        lane.books().ledger.accept(None);
+        // Confirming a launch accepts it too, which spares a lock.
         let patience = queue::patience(&Job::Kernel(plain.kernel));
-        Some(settle::settle(
-            self.state, driver, lane, number, status, patience,
-        ))
-        .filter(|outcome| *outcome != Outcome::Done)
+        let outcome = settle::settle(self.state, driver, lane, number, status, patience);
+        (outcome != Outcome::Done).then(|| {
+            lane.books().ledger.accept(None);
+            outcome
+        })
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.

@@ -47,7 +47,7 @@ fn may_query<'a>(state: &State, driver: &'a Driver) -> Option<Option<Restore<'a>
 }
 
 /// Waits for a lane's work up to and including `number`.
-#[inline]
+#[inline(always)]
 pub fn settle(
     state: &State,
     driver: &Driver,
@@ -91,6 +91,9 @@ fn wait(
     patience: Patience,
     is_relaxed: bool,
 ) -> Outcome {
+    let _shield = guard::Uncancellable::new();
+    // Other threads' waits should cover the work for as long as this one lasts.
+    lane.books().ledger.accept(None);
     let query = || match is_relaxed {
         false if state.captures.any_open() => Some(Err(error::NOT_READY)),
         _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),

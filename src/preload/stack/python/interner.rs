@@ -12,6 +12,7 @@ use crate::python::frames::Position;
 const MOST_CACHED_POSITIONS: usize = 14_000;
 /// How many innermost frames a new stack keeps once there is no room for whole ones.
 const SHORT_STACK: usize = 6;
+const MOST_CHILDREN: usize = 8;
 
 #[derive(Default)]
 pub struct Interner {
@@ -24,10 +25,13 @@ pub struct Interner {
     is_in_loop: bool,
 }
 
-#[derive(Clone, Copy)]
+/// The stack outside a loop of launches, good for as long as the epoch stays.
 pub struct Caller {
     node: Node,
     epoch: u64,
+    /// The first few stacks that have been made from it.
+    children: [(Position, Node); MOST_CHILDREN],
+    child_count: usize,
 }
 
 impl Interner {
@@ -65,6 +69,8 @@ impl Interner {
         Some(Caller {
             node,
             epoch: self.epoch,
+            children: [(Position::GAP, Node::ROOT); MOST_CHILDREN],
+            child_count: 0,
         })
     }
 
@@ -73,11 +79,33 @@ impl Interner {
     pub fn called_from(
         &mut self,
         python: &Interpreter,
-        caller: Caller,
+        caller: &mut Caller,
         position: Position,
     ) -> Option<Node> {
-        (caller.epoch == lifetimes::epoch())
-            .then(|| self.extend(python, caller.node, position, Room::WholeStacks))?
+        if caller.epoch != lifetimes::epoch() {
+            return None;
+        }
+        let known = caller.children[..caller.child_count]
+            .iter()
+            .find(|(child, _)| *child == position);
+        known
+            .map(|(_, node)| *node)
+            .or_else(|| self.new_child(python, caller, position))
+    }
+
+    #[inline(never)]
+    fn new_child(
+        &mut self,
+        python: &Interpreter,
+        caller: &mut Caller,
+        position: Position,
+    ) -> Option<Node> {
+        let node = self.extend(python, caller.node, position, Room::WholeStacks)?;
+        if let Some(free) = caller.children.get_mut(caller.child_count) {
+            *free = (position, node);
+            caller.child_count += 1;
+        }
+        Some(node)
     }
 
     #[cold]

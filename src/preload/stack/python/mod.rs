@@ -106,7 +106,7 @@ impl Caches {
         memory: &mut Unchecked,
         thread: usize,
     ) -> Option<tables::Node> {
-        let caller = self.caller?;
+        let caller = self.caller.as_mut()?;
         let position = self
             .callers
             .innermost_if_unchanged(memory, python.layout, thread)?;
