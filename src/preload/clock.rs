@@ -47,7 +47,7 @@ impl Calendar {
 ///
 /// Most kernels take microseconds, so it spins at first. After that each sleep is a sixteenth of
 /// the time so far, which bounds both the lateness and the load.
-#[inline]
+#[inline(always)]
 pub fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
     ask().or_else(|| keep_asking(limit, &mut ask))
 }

@@ -14,16 +14,19 @@ pub fn last_error(
     decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
 ) -> Option<usize> {
-    thread::with(|thread| {
-        if !(thread.is_in_program() && thread.peek(Recorder::is_carefree)) {
-            return None;
-        }
-        let result = real();
-        if result as i32 != error::SUCCESS {
-            record_rest(thread, hook, decode, result, false);
-        }
-        Some(result)
-    })
+    thread::with(
+        #[inline(always)]
+        |thread| {
+            if !(thread.is_in_program() && thread.peek(Recorder::is_carefree)) {
+                return None;
+            }
+            let result = real();
+            if result as i32 != error::SUCCESS {
+                record_rest(thread, hook, decode, result, false);
+            }
+            Some(result)
+        },
+    )
 }
 
 #[inline(always)]
@@ -33,23 +36,28 @@ pub fn runtime_launch(
     decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
 ) -> Option<usize> {
-    thread::with(|thread| {
-        let mark = thread::IN_PROGRESS;
-        let frame = std::hint::black_box(&raw const mark) as usize;
-        if !thread.is_in_program() {
-            return None;
-        }
-        let _in_call = thread
-            .record_at_once(|recorder| Some(recorder.begin_runtime_launch(hook, function)))?;
-        let result = {
-            let _nested = thread.enter(Depth::Runtime, frame);
-            real()
-        };
-        if result as i32 == error::SUCCESS && thread.peek(Recorder::has_recorded_launch) {
-            return Some(result);
-        }
-        Some(record_rest(thread, hook, decode, result, true))
-    })
+    thread::with(
+        #[inline(always)]
+        |thread| {
+            let mark = thread::IN_PROGRESS;
+            let frame = std::hint::black_box(&raw const mark) as usize;
+            if !thread.is_in_program() {
+                return None;
+            }
+            let _in_call = thread.record_at_once(
+                #[inline(always)]
+                |recorder| Some(recorder.begin_runtime_launch(hook, function)),
+            )?;
+            let result = {
+                let _nested = thread.enter(Depth::Runtime, frame);
+                real()
+            };
+            if result as i32 == error::SUCCESS && thread.peek(Recorder::has_recorded_launch) {
+                return Some(result);
+            }
+            Some(record_rest(thread, hook, decode, result, true))
+        },
+    )
 }
 
 #[inline(always)]
@@ -59,38 +67,46 @@ pub fn driver_launch(
     launch: KernelLaunch,
     real: impl FnOnce() -> usize,
 ) -> Option<usize> {
-    thread::with(|thread| {
-        let mark = thread::IN_PROGRESS;
-        let frame = std::hint::black_box(&raw const mark) as usize;
-        let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
-        let plain = thread.record_at_once(|recorder| {
-            recorder.begin_plain(
-                hook,
-                hook.stream(stream),
-                &launch,
-                outside == Depth::Program,
-            )
-        })?;
-        let result = {
-            let _nested = thread.enter(Depth::Driver, frame);
-            real()
-        };
-        let trouble = match result as i32 {
-            error::SUCCESS => match thread.record_at_once(|recorder| recorder.accept_plain(&plain))
-            {
-                Some(outcome) => Ok(outcome),
-                None => return Some(result),
-            },
-            code => Err(code),
-        };
-        let request = Request::Queue {
-            stream,
-            work: Work::Kernel(launch),
-        };
-        let status =
-            thread.record(move |recorder| recorder.finish_plain(hook, &request, plain, trouble));
-        Some(super::intercept::with_status(result, status))
-    })
+    thread::with(
+        #[inline(always)]
+        |thread| {
+            let mark = thread::IN_PROGRESS;
+            let frame = std::hint::black_box(&raw const mark) as usize;
+            let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
+            let plain = thread.record_at_once(
+                #[inline(always)]
+                |recorder| {
+                    recorder.begin_plain(
+                        hook,
+                        hook.stream(stream),
+                        &launch,
+                        outside == Depth::Program,
+                    )
+                },
+            )?;
+            let result = {
+                let _nested = thread.enter(Depth::Driver, frame);
+                real()
+            };
+            let trouble = match result as i32 {
+                error::SUCCESS => match thread.record_at_once(
+                    #[inline(always)]
+                    |recorder| recorder.accept_plain(&plain),
+                ) {
+                    Some(outcome) => Ok(outcome),
+                    None => return Some(result),
+                },
+                code => Err(code),
+            };
+            let request = Request::Queue {
+                stream,
+                work: Work::Kernel(launch),
+            };
+            let status = thread
+                .record(move |recorder| recorder.finish_plain(hook, &request, plain, trouble));
+            Some(super::intercept::with_status(result, status))
+        },
+    )
 }
 
 /// The general steps, for an outermost call that has already returned.

@@ -83,7 +83,7 @@ impl Drop for Nested<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
     let thread: *const Thread;
     // SAFETY: this is the ABI's sequence for the address of the slot above, which starts as zeros
@@ -217,7 +217,11 @@ impl Thread {
             return None;
         }
         // SAFETY: the box is this thread's alone, and our own code does not nest.
-        self.as_tracer(|| work(unsafe { &mut *recorder }))?
+        let recorder = unsafe { &mut *recorder };
+        self.as_tracer(
+            #[inline(always)]
+            || work(recorder),
+        )?
     }
 
     #[inline(always)]

@@ -364,7 +364,23 @@ impl<'a> Symbols<'a> {
             .get(relative..)
             .unwrap_or(&[]);
         let calls = self.relocations(elf::DT_JMPREL, elf::DT_PLTRELSZ);
-        data.iter().chain(calls).filter_map(move |relocation| {
+        // Most of a large library's relocations are for its own symbols, which the hash table
+        // lists after the undefined ones. They matter only if it has CUDA inside.
+        let is_large = data.len() + calls.len() > 10_000 && !self.object.is_program();
+        let has_cuda = || {
+            [&b"__cudaRegisterFatBinary"[..], b"cuInit"]
+                .iter()
+                .any(|name| self.definition(name).is_some())
+        };
+        let hashed = self
+            .address(elf::DT_GNU_HASH)
+            .filter(|_| is_large && !has_cuda());
+        let first_own = hashed.map_or(u32::MAX, |table| self.read(table, 1));
+        let foreign = data
+            .iter()
+            .chain(calls)
+            .filter(move |relocation| relocation.symbol < first_own);
+        foreign.filter_map(move |relocation| {
             let lazy = relocation.kind == elf::R_X86_64_JUMP_SLOT;
             let pointer =
                 lazy || matches!(relocation.kind, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_64);

@@ -61,7 +61,7 @@ impl Captures {
     }
 
     /// Asks the driver, because streams also join captures through event waits.
-    #[inline]
+    #[inline(always)]
     pub fn status(&self, driver: &Driver, stream: Handle) -> Status {
         let epoch = self.epoch.load(SeqCst);
         match driver.capture_status(stream) {
@@ -73,7 +73,7 @@ impl Captures {
     }
 
     /// Without asking the driver unless a capture is known to be open.
-    #[inline]
+    #[inline(always)]
     pub fn presumed_status(&self, driver: &Driver, stream: Handle) -> Status {
         let epoch = self.epoch.load(SeqCst);
         if self.any_open() {
@@ -94,7 +94,7 @@ impl Captures {
 
     /// Runs `touch` only if no capture has come to affect the stream since `status` was learnt, and
     /// keeps any from starting meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn if_clear<T>(
         &self,
         driver: &Driver,

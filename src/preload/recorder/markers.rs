@@ -70,7 +70,7 @@ impl MarkerPage {
 }
 
 /// Queues the write behind an operation, and says when.
-#[inline]
+#[inline(always)]
 pub fn mark(
     state: &State,
     driver: &Driver,

@@ -12,8 +12,17 @@ struct Registry {
     wrappers: FxHashMap<Handle, usize>,
     /// By host function: its fatbin, and the address of its name.
     functions: FxHashMap<usize, (Handle, usize)>,
+    /// Indexed only when one is wanted, since tens of thousands arrive during an import.
+    unindexed: Vec<(usize, (Handle, usize))>,
     /// CUDA 13 launches by a handle, which it gets from the host function.
     host_functions: FxHashMap<Handle, usize>,
+}
+
+impl Registry {
+    fn index(&mut self) -> &mut FxHashMap<usize, (Handle, usize)> {
+        self.functions.extend(std::mem::take(&mut self.unindexed));
+        &mut self.functions
+    }
 }
 
 /// Libraries register as they load, which is often before a fork, and launch after it.
@@ -29,9 +38,7 @@ pub fn apply(registration: Registration, result: usize) {
         Registration::Fatbin { wrapper } => {
             // Functions are forgotten lazily, so that exit stays quick; a reused handle forces it.
             if registry.wrappers.insert(result, wrapper).is_some() {
-                registry
-                    .functions
-                    .retain(|_, (fatbin, _)| *fatbin != result);
+                registry.index().retain(|_, (fatbin, _)| *fatbin != result);
             }
         }
         Registration::Function {
@@ -39,7 +46,7 @@ pub fn apply(registration: Registration, result: usize) {
             host_function,
             name,
         } => {
-            registry.functions.insert(host_function, (fatbin, name));
+            registry.unindexed.push((host_function, (fatbin, name)));
         }
         Registration::Kernel { out, host_function } => {
             let previous = registry.host_functions.insert(out.get(), host_function);
@@ -62,7 +69,8 @@ fn handles_changed() {
 
 /// The mangled name, and the address of the fatbin's wrapper.
 pub fn look_up(function: Handle) -> Option<(String, usize)> {
-    let registry = REGISTRY.lock();
+    let mut registry = REGISTRY.lock();
+    registry.index();
     let registered = |host_function: &usize| {
         let (fatbin, name) = registry.functions.get(host_function)?;
         let wrapper = *registry

@@ -40,7 +40,7 @@ pub enum Outcome {
 }
 
 /// Nothing if our queries could disturb a capture.
-#[inline]
+#[inline(always)]
 fn may_query<'a>(state: &State, driver: &'a Driver) -> Option<Option<Restore<'a>>> {
     let relaxed = driver.relax().ok();
     (relaxed.is_some() || !state.captures.any_open()).then_some(relaxed)
@@ -156,7 +156,7 @@ fn note_long_wait(state: &State, lane: &Lane) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn record_probe(
     state: &State,
     driver: &Driver,

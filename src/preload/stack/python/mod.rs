@@ -99,7 +99,7 @@ impl Walker {
 }
 
 impl Caches {
-    #[inline]
+    #[inline(always)]
     fn in_same_loop(
         &mut self,
         python: &Interpreter,
