@@ -10,6 +10,25 @@ mod version;
 pub use target::{Capability, CodeKind, Suffix, Target};
 pub use version::Version;
 
+/// How the names of NVIDIA's own libraries begin. They hold fatbins for single GPUs, and choose
+/// among them at run time.
+pub const NVIDIA_LIBRARIES: [&str; 14] = [
+    "libcublas",
+    "libcudart",
+    "libcudnn",
+    "libcufft",
+    "libcufile",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnccl",
+    "libnpp",
+    "libnvinfer",
+    "libnvjpeg",
+    "libnvshmem",
+];
+
 /// Stores a type in JSON as its `Display` text.
 macro_rules! serde_as_text {
     ($type:ty) => {

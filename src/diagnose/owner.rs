@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use super::words::file_name;
+use crate::cuda::NVIDIA_LIBRARIES;
 use crate::cuda::{Capability, Version};
 use crate::trace::{Kernel, Library, Package};
 
@@ -21,22 +22,6 @@ pub struct Owner {
     pub name: String,
     pub kind: Kind,
 }
-
-const NVIDIA_LIBRARIES: [&str; 13] = [
-    "libcublas",
-    "libcudart",
-    "libcudnn",
-    "libcufft",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcutensor",
-    "libnccl",
-    "libnpp",
-    "libnvinfer",
-    "libnvjpeg",
-    "libnvshmem",
-];
 
 impl Owner {
     pub fn of_kernel(kernel: &Kernel) -> Self {

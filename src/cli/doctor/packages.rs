@@ -11,26 +11,12 @@ use super::Finding;
 use super::installed::{Installed, Library};
 use crate::cli::inspect::cover::{Cover, all_targets};
 use crate::cli::inspect::print::joined;
+use crate::cuda::NVIDIA_LIBRARIES;
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::{Capability, Version};
 use crate::report::text::counted;
 use crate::trace::{Cause, FatbinGroup};
 
-/// NVIDIA's libraries hold fatbins for single GPUs, and choose among them at run time.
-const NVIDIA_LIBRARIES: [&str; 12] = [
-    "libcublas",
-    "libcudnn",
-    "libcufft",
-    "libcufile",
-    "libcurand",
-    "libcusolver",
-    "libcusparse",
-    "libcutensor",
-    "libnccl",
-    "libnpp",
-    "libnvjpeg",
-    "libnvshmem",
-];
 /// Frameworks install these on every machine, and call them only on the GPUs that they suit.
 const OPTIONAL_LIBRARIES: [&str; 4] = ["libcusparseLt", "libcufile", "libcutensor", "libnvshmem"];
 /// A framework's own kernels, without which it does nothing on a GPU.

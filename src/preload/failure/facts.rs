@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::{Failed, Incident};
 use crate::cuda::error;
-use crate::preload::driver;
 use crate::preload::fork::lock;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::{Handle, MemoryKind, MemoryRequest, Request, Work};
@@ -12,6 +11,7 @@ use crate::preload::recorder::Recorder;
 use crate::preload::recorder::code::library_of_caller;
 use crate::preload::recorder::history::Site;
 use crate::preload::state::State;
+use crate::preload::{driver, startup};
 use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
 
 /// What a failed call was about.
@@ -153,7 +153,11 @@ pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Op
 pub fn driver_log() -> Vec<String> {
     const KEPT_LINES: usize = 6;
     const OURS: [&str; 4] = ["paraminfo", "paramindex", "funcgetname", "kernelgetname"];
+    // A child forked after `cuInit` may have inherited the log's lock held.
+    let is_own_driver =
+        startup::first_init().is_none_or(|(init, _)| init.pid == std::process::id());
     let log = driver::get()
+        .filter(|_| is_own_driver)
         .and_then(|driver| driver.error_log().ok())
         .unwrap_or_default();
     let is_theirs = |line: &&str| {

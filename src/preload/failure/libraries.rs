@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::{Incident, Reporter};
-use crate::cuda::Version;
 use crate::cuda::compat::{self, Fit};
+use crate::cuda::{NVIDIA_LIBRARIES, Version};
 use crate::host::packages::Owners;
 use crate::preload::coverage::{self, CudaUser};
 use crate::preload::recorder::history::Site;
@@ -155,7 +155,7 @@ fn library_without_code(state: &State, reporter: &mut Reporter) -> Option<(u32, 
                 .sum();
             // NVIDIA's own libraries keep many fatbins that are each meant for one GPU.
             let name = Path::new(&library.path).file_name()?.to_str()?;
-            let is_nvidias = ["libcu", "libnv", "libnccl", "libnpp"]
+            let is_nvidias = NVIDIA_LIBRARIES
                 .iter()
                 .any(|prefix| name.starts_with(prefix));
             let lacks_code = if is_nvidias {

@@ -134,6 +134,8 @@ hooks! {
             | cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
             | cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
             | cuStreamBatchMemOp | cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 | cuStreamBatchMemOp_v2_ptsz(stream) => Queue { stream, work: Work::Barrier };
+        cuStreamWriteValue32 | cuStreamWriteValue32_ptsz | cuStreamWriteValue32_v2 | cuStreamWriteValue32_v2_ptsz
+            | cuStreamWriteValue64 | cuStreamWriteValue64_ptsz | cuStreamWriteValue64_v2 | cuStreamWriteValue64_v2_ptsz(stream) => transfer(stream);
         cuWaitExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync_ptsz(_, _, _, stream) => Queue { stream, work: Work::Barrier };
         cuStreamWaitEvent | cuStreamWaitEvent_ptsz(stream, event) => Queue { stream, work: Work::AwaitEvent(event) };
 

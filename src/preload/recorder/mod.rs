@@ -6,6 +6,7 @@ mod bookkeeping;
 pub mod capture;
 pub mod code;
 pub mod contexts;
+mod earlier_work;
 pub mod graphs;
 pub mod history;
 pub mod kernels;

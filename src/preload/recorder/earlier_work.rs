@@ -1,0 +1,94 @@
+//! Before a launch in `sync` mode: deals with work that was passed over or that was left running.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Recorder;
+use super::capture::Status;
+use super::lane::OwnLane;
+use super::ledger::Job;
+use super::queue::{Queued, patience};
+use super::settle::{self, Outcome, Patience};
+use crate::preload::driver::Driver;
+use crate::preload::failure::{self, Fault};
+use crate::preload::hooks::Hook;
+
+impl Recorder {
+    /// Confirms earlier work where that is cheap, so that this operation can be the only suspect.
+    pub(super) fn clear_the_way(
+        &mut self,
+        driver: &Driver,
+        hook: &'static Hook,
+        lane: &OwnLane,
+        queued: &mut Queued,
+    ) {
+        let (state, context) = (self.state, lane.context);
+        let is_narrowed = state.config.is_narrowed();
+        queued.is_skipped = is_narrowed && self.is_skipped(&queued.job);
+        if queued.is_skipped || context.is_dead.load(Relaxed) {
+            return;
+        }
+        let mut fault = None;
+        if context.stalled_lanes.load(Relaxed) != 0 {
+            fault = settle::catch_up(state, driver, context, patience(&queued.job));
+        }
+        if is_narrowed && fault.is_none() && patience(&queued.job) == Patience::Full {
+            fault = self.wait_for_skipped_work(driver, lane, queued.status);
+        }
+        if let Some(code) = fault {
+            failure::fault(
+                self,
+                Fault {
+                    hook,
+                    code,
+                    context: Some(context),
+                    launch: None,
+                },
+            );
+        }
+    }
+
+    fn is_skipped(&self, job: &Job) -> bool {
+        let to_skip = &self.state.launches_to_skip;
+        let is_early = to_skip.load(Relaxed) != 0
+            && (!job.is_launch()
+                || to_skip
+                    .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+                    .is_ok());
+        let is_selected = self.state.config.only.is_none()
+            || match job {
+                Job::Kernel(kernel) => kernel.is_selected,
+                Job::Graph(graph) => graph.nodes.iter().any(|node| node.kernel.is_selected),
+                Job::Transfer | Job::Barrier => false,
+            };
+        // What may block still gets its probe, which keeps later waits short.
+        (is_early || !is_selected) && patience(job) == Patience::Full
+    }
+
+    fn wait_for_skipped_work(
+        &mut self,
+        driver: &Driver,
+        lane: &OwnLane,
+        status: Status,
+    ) -> Option<i32> {
+        let skipped = self
+            .state
+            .lanes
+            .stream_position(self.stream_name(driver, lane.stream));
+        if skipped.is_reached() {
+            return None;
+        }
+        let number = lane.books().ledger.begun();
+        let patience = if self.skipped_work_timed_out {
+            Patience::None
+        } else {
+            Patience::Full
+        };
+        match settle::settle(self.state, driver, lane, number, status, patience) {
+            Outcome::Done => skipped.confirm(),
+            Outcome::TimedOut => self.skipped_work_timed_out = true,
+            Outcome::Unconfirmed => {}
+            Outcome::Fault(code) => return Some(code),
+        }
+        None
+    }
+}
