@@ -69,9 +69,6 @@ fn build_library(out: &Path) -> PathBuf {
         .args(["--profile", profile, "--target", &target, "--target-dir"])
         .arg(&target_folder)
         .args(["--", "--cfg=interpose"])
-        // The hooks' own addresses must be ours even when an earlier preload has the same names.
-        // Plain `-Bsymbolic` would also hide that preload from our look-ups.
-        .arg("-Clink-arg=-Wl,-Bsymbolic-functions")
         .arg(format!("-Clink-arg=-Wl,-soname,{LIBRARY}"))
         .arg("-Clink-arg=-Wl,-z,nodelete")
         .args(system_unwinder())

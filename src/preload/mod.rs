@@ -1,5 +1,35 @@
 //! The code that lives in the traced process.
 
+/// Labels the start of an exported naked function with a private name.
+///
+/// The exported name gives the address of an earlier preload's function, if there is one. Linking
+/// with `-Bsymbolic` would mend that, but would also hide that preload from our look-ups.
+macro_rules! own_label {
+    ($name:ident) => {
+        concat!(
+            ".globl cudatrace_own_",
+            stringify!($name),
+            "\n",
+            ".hidden cudatrace_own_",
+            stringify!($name),
+            "\n",
+            "cudatrace_own_",
+            stringify!($name),
+            ":",
+        )
+    };
+}
+
+/// Declares `own_address`, the function at that label.
+macro_rules! own_address {
+    ($name:ident) => {
+        unsafe extern "C-unwind" {
+            #[link_name = concat!("cudatrace_own_", stringify!($name))]
+            fn own_address();
+        }
+    };
+}
+
 mod call_log;
 mod clock;
 mod coverage;

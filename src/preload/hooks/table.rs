@@ -31,7 +31,7 @@ macro_rules! hooks {
                 layer: Layer::$layer,
                 per_thread: is_per_thread(stringify!($name)),
                 real: std::sync::atomic::AtomicUsize::new(0),
-                export: $name,
+                export: own_address,
                 enter: entry::of(stringify!($name)),
                 decode,
             };
@@ -42,10 +42,17 @@ macro_rules! hooks {
                 *into = unsafe { $request };
             }
 
+            own_address!($name);
+            // In unit tests it is not exported, and would be dropped along with its label.
+            #[cfg(not(interpose))]
+            #[used]
+            static KEPT: entry::Entry = $name;
+
             #[unsafe(naked)]
             #[cfg_attr(interpose, unsafe(no_mangle))]
             pub unsafe extern "C-unwind" fn $name() {
                 std::arch::naked_asm!(
+                    own_label!($name),
                     "lea rax, [rip + {hook}]",
                     "movq xmm0, rax",
                     "movq xmm1, [rax + {real}]",

@@ -18,10 +18,16 @@ type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
 static WAS_ASKED_FOR_CUDA: AtomicBool = AtomicBool::new(false);
 
+// In unit tests it is not exported, and would be dropped along with its label.
+#[cfg(not(interpose))]
+#[used]
+static KEPT: Dlsym = dlsym;
+
 #[unsafe(naked)]
 #[cfg_attr(interpose, unsafe(no_mangle))]
 pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     naked_asm!(
+        own_label!(dlsym),
         ".cfi_startproc",
         "mov rdx, [rsp]", // the caller, as a third argument for `route`
         "push rdi",
@@ -163,7 +169,8 @@ fn next() -> Dlsym {
 }
 
 pub fn address() -> usize {
-    dlsym as *const () as usize
+    own_address!(dlsym);
+    own_address as *const () as usize
 }
 
 /// The `dlsym` that the loader gives to every ordinary caller.
