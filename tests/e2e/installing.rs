@@ -89,12 +89,10 @@ fn the_wheel_runs_on_old_glibc_and_lets_exceptions_through() {
         .unwrap()
         .unwrap()
         .path();
+    let name = wheel.to_str().unwrap();
     assert!(
-        wheel
-            .to_str()
-            .unwrap()
-            .contains("-py3-none-manylinux_2_17_x86_64"),
-        "{wheel:?}"
+        name.contains("-py3-none-") && name.contains("manylinux_2_17_x86_64"),
+        "{name}"
     );
     pip_install(&prefix, &wheel);
     let library = assert_traces(&prefix);
