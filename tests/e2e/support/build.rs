@@ -51,6 +51,14 @@ pub fn cudatrace_library() -> &'static Path {
     &PATH
 }
 
+/// The `python3` on our path may be a version manager's script, which needs the real home folder.
+pub(super) fn python() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"])).into()
+    });
+    &PATH
+}
+
 /// Holds `driver/libcuda.so.1`, `runtime/libcudart.so.13` and `nvml/libnvidia-ml.so.1`.
 pub fn simulator() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

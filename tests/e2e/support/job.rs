@@ -214,7 +214,13 @@ impl Job {
             .process_group(0)
             .env_clear();
         command
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .env(
+                "PATH",
+                format!(
+                    "/usr/local/bin:/usr/bin:/bin:{}",
+                    super::build::python().parent().unwrap().display()
+                ),
+            )
             .env("LANG", "C.UTF-8")
             .env("CUDASIM", settings);
         command

@@ -1,8 +1,5 @@
 //! For tests that hold in each of the tracer's modes.
 
-use std::process::Command;
-
-use super::build::output_of;
 use super::{Job, Outcome, repository};
 
 pub const MODES: [&str; 3] = ["sync", "async", "markers"];
@@ -24,10 +21,7 @@ impl Outcome {
 /// Runs `script.py`, which can import `ctypes_driver`, with the system's Python.
 pub fn python_on_driver(script: &str) -> Job {
     let module = std::fs::read(repository().join("tests/hosts/ctypes_driver.py")).unwrap();
-    // What is on the path may be a version manager's script, which needs the real home folder.
-    let python =
-        output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]));
-    Job::new(python)
+    Job::new(super::build::python())
         .args(["-B", "-u", "script.py"])
         .file("ctypes_driver.py", module)
         .file("script.py", script)
