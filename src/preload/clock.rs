@@ -25,6 +25,58 @@ impl Moment {
     }
 }
 
+/// One thread's way to tell the time for less than the system's clock costs.
+///
+/// It counts the processor's ticks from a true reading, at the rate seen between the last two, and
+/// takes a new reading after a fraction of a millisecond. So it assumes nothing lasting of them.
+#[derive(Default)]
+pub struct QuickClock {
+    reading: Moment,
+    ticks_at_reading: u64,
+    /// In 1/65,536ths.
+    nanoseconds_a_tick: u64,
+    latest: Moment,
+}
+
+impl QuickClock {
+    const MOST_TICKS: u64 = 1 << 18;
+
+    #[inline(always)]
+    pub fn now(&mut self) -> Moment {
+        let passed = ticks().wrapping_sub(self.ticks_at_reading);
+        let now = match passed < Self::MOST_TICKS && self.nanoseconds_a_tick != 0 {
+            true => Moment(self.reading.0 + ((passed * self.nanoseconds_a_tick) >> 16)),
+            false => self.read(),
+        };
+        self.latest = self.latest.max(now);
+        self.latest
+    }
+
+    #[cold]
+    fn read(&mut self) -> Moment {
+        let (now, ticks) = (Moment::now(), ticks());
+        let passed = ticks.wrapping_sub(self.ticks_at_reading);
+        if passed >= Self::MOST_TICKS {
+            let rate = (u128::from(now.0 - self.reading.0) << 16) / u128::from(passed);
+            let has_earlier_reading = self.ticks_at_reading != 0;
+            // Anything slower than 500 MHz is a jump in the counter, not its rate.
+            self.nanoseconds_a_tick = if has_earlier_reading && rate < 2 << 16 {
+                rate as u64
+            } else {
+                0
+            };
+            (self.reading, self.ticks_at_reading) = (now, ticks);
+        }
+        now
+    }
+}
+
+#[inline(always)]
+fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, which the system's clock uses too.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
 /// Turns moments into calendar time, by one offset, so that their order is kept.
 pub struct Calendar {
     offset_us: u64,
@@ -70,5 +122,21 @@ fn keep_asking<T>(limit: Duration, ask: &mut dyn FnMut() -> Option<T>) -> Option
         if let Some(answer) = ask() {
             return Some(answer);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_clock_stays_with_the_true_one() {
+        let mut clock = QuickClock::default();
+        let is_close = |_: &u32| {
+            let (before, quick, after) = (Moment::now(), clock.now(), Moment::now());
+            (before.0 - 5_000..after.0 + 5_000).contains(&quick.0)
+        };
+        // Being descheduled during a reading spoils it until the next.
+        assert!((0..100_000).filter(is_close).count() > 90_000);
     }
 }

@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rustc_hash::FxHashMap;
 
-use super::clock::Moment;
+use super::clock::{Moment, QuickClock};
 use super::driver::Driver;
 use super::failure::{self, Failed, ThreadErrors};
 use super::guard;
@@ -58,6 +58,7 @@ pub struct Recorder {
     outermost: Outermost,
     /// The one used last, which is nearly always the one wanted next.
     last_lane: Option<((Handle, Handle), Rc<OwnLane>)>,
+    clock: QuickClock,
     logs_all: bool,
     transfer_timed_out: bool,
     skipped_work_timed_out: bool,
@@ -112,6 +113,7 @@ impl Recorder {
             lanes: FxHashMap::default(),
             outermost: Outermost::default(),
             last_lane: None,
+            clock: QuickClock::default(),
             logs_all: state.call_log.is_some(),
             transfer_timed_out: false,
             skipped_work_timed_out: false,

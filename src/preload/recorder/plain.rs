@@ -36,6 +36,7 @@ impl Recorder {
     pub fn begin_runtime_launch(&mut self, hook: &'static Hook, function: Handle) -> InCall {
         let in_call = self.begin_outermost(hook);
         self.outermost.runtime_function = function;
+        self.walker.prepare();
         in_call
     }
 
@@ -85,7 +86,14 @@ impl Recorder {
         }
 
         let api = if is_outermost { hook } else { self.api(hook) };
-        let (stack, begun) = (self.walker.capture(), Moment::now());
+        let (stack, begun) = (
+            self.walker.capture(),
+            if mode == Mode::Markers {
+                Moment::now()
+            } else {
+                self.clock.now()
+            },
+        );
         let number = lane.books().ledger.begin(|number| Operation {
             number,
             job: Job::Kernel(kernel),
