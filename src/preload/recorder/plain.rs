@@ -18,6 +18,7 @@ use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
+use crate::preload::guard::Uncancellable;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::{Handle, KernelLaunch, Request, Work};
 
@@ -133,6 +134,8 @@ impl Recorder {
             lane.books().ledger.accept(None);
             return None;
         }
+        // The driver's calls that queue or wait may be cancellation points.
+        let _shield = Uncancellable::new();
         if plain.mode == Mode::Markers {
             let marked = markers::mark(self.state, driver, lane, number, status);
             lane.books().ledger.accept(marked);

@@ -214,7 +214,7 @@ impl Recorder {
             return error::SUCCESS;
         };
         let mode = state.mode();
-        // Setting a stream up makes driver calls that may be cancellation points.
+        // The driver's calls that queue or wait may be cancellation points.
         let _shield = (mode != Mode::Async).then(guard::Uncancellable::new);
         let is_done = matches!(work, Work::BlockingTransfer)
             || mode != Mode::Sync && self.is_blocking_launch(&queued.job);

@@ -91,7 +91,6 @@ fn wait(
     patience: Patience,
     is_relaxed: bool,
 ) -> Outcome {
-    let _shield = guard::Uncancellable::new();
     // Other threads' waits should cover the work for as long as this one lasts.
     lane.books().ledger.accept(None);
     let query = || match is_relaxed {
