@@ -116,15 +116,6 @@ impl Callers {
         (frame == 0).then_some(())
     }
 
-    /// What the next check will read of each frame.
-    #[inline(always)]
-    pub fn fields(&self, layout: &Layout) -> impl Iterator<Item = [usize; 2]> {
-        let offsets = [layout.frame_previous, layout.frame_instruction];
-        self.frames
-            .iter()
-            .map(move |(frame, _)| offsets.map(|offset| frame.wrapping_add(offset)))
-    }
-
     /// The innermost position, if nothing else has changed. A frame is read only once the one
     /// before it has been seen to lead there.
     #[inline(always)]

@@ -37,7 +37,6 @@ impl Recorder {
     pub fn begin_runtime_launch(&mut self, hook: &'static Hook, function: Handle) -> InCall {
         let in_call = self.begin_outermost(hook);
         self.outermost.runtime_function = function;
-        self.walker.prepare();
         in_call
     }
 

@@ -17,7 +17,6 @@ use interpreter::Interpreter;
 use readers::Unchecked;
 use waiting::Waiting;
 
-use crate::preload::memory;
 use crate::python::frames::{self, Callers, Position};
 use crate::trace::PythonFrame;
 
@@ -74,22 +73,6 @@ impl Walker {
             return StackId::default();
         }
         self.capture_if_python()
-    }
-
-    /// A capture is coming, so its frames can be fetched while other work goes on.
-    #[inline(always)]
-    pub fn prepare(&self) {
-        if let Some((caches, python)) = self
-            .caches
-            .as_ref()
-            .filter(|caches| caches.caller.is_some())
-            .and_then(|caches| Some((caches, interpreter::find()?)))
-        {
-            for [first, second] in caches.callers.fields(python.layout) {
-                memory::prefetch(first);
-                memory::prefetch(second);
-            }
-        }
     }
 
     fn capture_if_python(&mut self) -> StackId {
