@@ -35,14 +35,31 @@ fn capture_survives_a_driver_without_our_capture_calls() {
         "cuThreadExchangeStreamCaptureMode",
         "cuStreamGetCaptureInfo",
     ] {
-        for mode in MODES {
-            let job = scenario("capture_among_threads").args(["0", "1"]);
-            let run = job
-                .sim(Sim::new().fail(call, 801))
-                .in_mode(mode)
-                .preloaded();
-            assert_eq!(run.stdout.matches("3 nodes").count(), 20, "{call}: {run}");
-        }
+        assert_capture_survives(Sim::new().fail(call, 801));
+    }
+}
+
+#[test]
+fn a_capture_may_start_while_another_thread_is_in_a_call_of_ours() {
+    for call in [
+        "cuEventRecord",
+        "cuEventQuery",
+        "cuStreamWriteValue32",
+        "cuMemHostAlloc",
+    ] {
+        let slow = || Sim::new().slow(call, 2);
+        assert_capture_survives(slow());
+        assert_capture_survives(slow().hide("cuThreadExchangeStreamCaptureMode"));
+    }
+}
+
+fn assert_capture_survives(sim: Sim) {
+    let settings = sim.to_string();
+    let job = scenario("capture_among_threads").args(["0", "1"]).sim(sim);
+    for mode in MODES {
+        let run = job.in_mode(mode).preloaded();
+        let captures = run.stdout.matches("3 nodes").count();
+        assert_eq!(captures, 20, "{settings}, {mode}: {run}");
     }
 }
 

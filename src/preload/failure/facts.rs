@@ -98,8 +98,8 @@ fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32
     let info = driver::get()
         .filter(|_| !on_host && device.is_some())
         .and_then(|driver| {
-            let _relaxed = driver.relax();
-            driver.memory_info().ok()
+            let exemption = state.captures.exemption(driver);
+            exemption.call(|| driver.memory_info())?.ok()
         });
     let live: Vec<_> = lock(&state.allocations).live().cloned().collect();
 
@@ -135,11 +135,10 @@ fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32
 /// The numbers are those of `CUfunction_attribute`.
 pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Option<KernelLimits> {
     let (driver, kind) = (driver::get()?, state.kernels.kind(function)?);
-    let _relaxed = driver.relax();
+    let exemption = state.captures.exemption(driver);
     let attribute = |number| {
-        driver
-            .kernel_attribute(function, kind, number, device.unwrap_or(0) as i32)
-            .ok()
+        let ask = || driver.kernel_attribute(function, kind, number, device.unwrap_or(0) as i32);
+        exemption.call(ask)?.ok()
     };
     Some(KernelLimits {
         max_threads_per_block: attribute(0),

@@ -62,7 +62,7 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
 
 /// A call on another context's stream or event returns that one's fault, so the driver is asked.
 fn faulted_contexts(state: &State, reported_by: Option<&'static Context>) -> Vec<&'static Context> {
-    let has_faulted = |context: &Context| context.has_faulted(driver::get()?);
+    let has_faulted = |context: &Context| context.has_faulted(state, driver::get()?);
     let mut others = state.contexts.all();
     others.retain(|other| {
         !reported_by.is_some_and(|own| ptr::eq(own, *other)) && has_faulted(other) == Some(true)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::config::Mode;
 use crate::preload::clock;
-use crate::preload::driver::Driver;
+use crate::preload::driver::{Driver, Restore};
 use crate::preload::hooks::request::Handle;
 
 /// The two sides of the gate hold it only for one quick driver call.
@@ -54,7 +54,38 @@ pub enum Status {
     Unsafe,
 }
 
+/// The means to make the calls that a capture forbids on every thread: queries, waits and
+/// allocations.
+pub struct Exemption<'a> {
+    captures: &'a Captures,
+    relaxed: Option<Restore<'a>>,
+}
+
+impl Exemption<'_> {
+    /// False while [`Self::call`] would decline.
+    #[inline(always)]
+    pub fn applies(&self) -> bool {
+        self.relaxed.is_some() || !self.captures.any_open()
+    }
+
+    /// Where the driver has no relaxed mode, `call` runs only if no capture is open, and none
+    /// starts meanwhile.
+    #[inline(always)]
+    pub fn call<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let _touching = (self.relaxed.is_none()).then(|| Counted::new(&self.captures.touching.0));
+        self.applies().then(call)
+    }
+}
+
 impl Captures {
+    #[inline(always)]
+    pub fn exemption<'a>(&'a self, driver: &'a Driver) -> Exemption<'a> {
+        Exemption {
+            captures: self,
+            relaxed: driver.relax().ok(),
+        }
+    }
+
     #[inline]
     pub fn any_open(&self) -> bool {
         self.starting.load(SeqCst) != 0 || self.open.load(SeqCst) != 0

@@ -48,14 +48,14 @@ impl Context {
     }
 
     /// Whether it answers with a fault. Nothing if the driver will not say.
-    pub fn has_faulted(&self, driver: &Driver) -> Option<bool> {
-        let _relaxed = driver.relax();
-        let answer = self.event(driver).and_then(|event| {
+    pub fn has_faulted(&self, state: &State, driver: &Driver) -> Option<bool> {
+        let ask = || {
+            let event = self.event(driver)?;
             let answer = driver.query_event(event);
             lock(&self.spare_events).push(event);
             answer
-        });
-        match answer {
+        };
+        match state.captures.exemption(driver).call(ask)? {
             Ok(()) | Err(error::NOT_READY) => Some(false),
             Err(code) => error::is_fatal(code).then_some(true),
         }

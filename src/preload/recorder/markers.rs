@@ -103,11 +103,8 @@ pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> 
         return None;
     }
     // Allocating would otherwise invalidate another thread's capture.
-    let relaxed = driver.relax();
-    if relaxed.is_err() && state.captures.any_open() {
-        return None;
-    }
-    let marker = guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
+    let take = || guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
+    let marker = state.captures.exemption(driver).call(take)?;
     let marker = marker.map_err(|code| refused(state, code)).ok();
     lane.books().marker = marker;
     lane.marker.set(marker);

@@ -6,12 +6,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::capture::Status;
+use super::capture::{Exemption, Status};
 use super::contexts::Context;
 use super::lane::{LONGEST_GRACE, Lane, OwnLane, Position};
 use crate::cuda::error;
 use crate::preload::clock::Moment;
-use crate::preload::driver::{self, Driver, Restore};
+use crate::preload::driver::{self, Driver};
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::Handle;
 use crate::preload::state::State;
@@ -39,13 +39,6 @@ pub enum Outcome {
     Fault(i32),
 }
 
-/// Nothing if our queries could disturb a capture.
-#[inline(always)]
-fn may_query<'a>(state: &State, driver: &'a Driver) -> Option<Option<Restore<'a>>> {
-    let relaxed = driver.relax().ok();
-    (relaxed.is_some() || !state.captures.any_open()).then_some(relaxed)
-}
-
 /// Waits for a lane's work up to and including `number`.
 #[inline(always)]
 pub fn settle(
@@ -56,9 +49,10 @@ pub fn settle(
     status: Status,
     patience: Patience,
 ) -> Outcome {
-    let Some(relaxed) = may_query(state, driver) else {
+    let exemption = state.captures.exemption(driver);
+    if !exemption.applies() {
         return Outcome::Unconfirmed;
-    };
+    }
     let event = match record_probe(state, driver, lane, status) {
         Some(Ok(event)) => event,
         Some(Err(code)) => return failed(code),
@@ -66,20 +60,13 @@ pub fn settle(
     };
 
     // A short kernel on a quiet device needs none of the rest.
-    let is_quiet = relaxed.is_some() && lane.context.stalled_lanes.load(Relaxed) == 0;
-    if is_quiet && driver.query_event(event) == Ok(()) {
+    let is_quiet = lane.context.stalled_lanes.load(Relaxed) == 0;
+    if is_quiet && exemption.call(|| driver.query_event(event)) == Some(Ok(())) {
         lane.event.set(Some(event));
         lane.confirm(number);
         return Outcome::Done;
     }
-    wait(
-        state,
-        driver,
-        lane,
-        (number, event),
-        patience,
-        relaxed.is_some(),
-    )
+    wait(state, driver, lane, (number, event), patience, &exemption)
 }
 
 #[inline(never)]
@@ -89,13 +76,16 @@ fn wait(
     lane: &OwnLane,
     (number, event): (u64, Handle),
     patience: Patience,
-    is_relaxed: bool,
+    exemption: &Exemption,
 ) -> Outcome {
     // Other threads' waits should cover the work for as long as this one lasts.
     lane.books().ledger.accept(None);
-    let query = || match is_relaxed {
-        false if state.captures.any_open() => Some(Err(error::NOT_READY)),
-        _ => Some(driver.query_event(event)).filter(|answer| *answer != Err(error::NOT_READY)),
+    let began = Moment::now();
+    let query = || match exemption.call(|| driver.query_event(event)) {
+        Some(Err(error::NOT_READY)) => None,
+        // The wait cannot go on until a capture ends, which may take this thread.
+        None => Some(Err(error::NOT_READY)),
+        answer => answer,
     };
     let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
     let grace = is_stalled().then(|| lane.books().grace);
@@ -127,7 +117,10 @@ fn wait(
             Outcome::Done
         }
         Err(error::NOT_READY) => {
-            let is_to_blame = patience == Patience::Full && grace.is_none() && !is_stalled();
+            let is_to_blame = patience == Patience::Full
+                && grace.is_none()
+                && !is_stalled()
+                && began.elapsed() >= limit;
             leave_probe(lane, number, event);
             if is_to_blame {
                 Outcome::TimedOut
@@ -137,7 +130,7 @@ fn wait(
         }
         Err(code) => {
             lane.event.set(Some(event));
-            flush_device_output(driver, event, code);
+            flush_device_output(driver, exemption, event, code);
             failed(code)
         }
     }
@@ -193,9 +186,9 @@ fn leave_probe(lane: &Lane, number: u64, event: Handle) {
 }
 
 /// The text of a device assert is printed by a synchronise, and not by a query.
-fn flush_device_output(driver: &Driver, event: Handle, code: i32) {
+fn flush_device_output(driver: &Driver, exemption: &Exemption, event: Handle, code: i32) {
     if error::is_fatal(code) {
-        let _ = guard::uncancellable(|| driver.synchronise_event(event));
+        exemption.call(|| guard::uncancellable(|| driver.synchronise_event(event)));
     }
 }
 
@@ -218,17 +211,13 @@ fn failed(code: i32) -> Outcome {
 
 /// Confirms whatever has finished of the work that we did not wait for. The error is a fault.
 pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<(), (i32, Handle)> {
-    let Some(_relaxed) = may_query(state, driver) else {
-        return Ok(());
-    };
+    let exemption = state.captures.exemption(driver);
     for lane in state.lanes.in_context(context) {
         loop {
             // Queried under the lock, since the owner records its events again once they are done.
-            let probe = lane
-                .books()
-                .probes
-                .front()
-                .map(|&(number, event)| (number, event, driver.query_event(event)));
+            let probe = lane.books().probes.front().and_then(|&(number, event)| {
+                exemption.call(|| (number, event, driver.query_event(event)))
+            });
             match probe {
                 Some((number, _, Ok(()))) => lane.confirm(number),
                 Some((_, event, Err(code))) if error::is_fatal(code) => return Err((code, event)),
@@ -262,7 +251,6 @@ pub fn catch_up(
         *lock(&context.last_futile_wait) = Moment::now();
     }
     let (code, event) = outcome?.err()?;
-    let _relaxed = may_query(state, driver);
-    flush_device_output(driver, event, code);
+    flush_device_output(driver, &state.captures.exemption(driver), event, code);
     Some(code)
 }

@@ -93,6 +93,11 @@ impl Sim {
         self.statement(format!("fail call={call} code={code} nth={nth}"))
     }
 
+    /// Makes a driver function take effect late, which opens up races with other threads.
+    pub fn slow(self, call: &str, ms: u64) -> Self {
+        self.statement(format!("slow call={call} ms={ms}"))
+    }
+
     /// Removes a driver function.
     pub fn hide(self, call: &str) -> Self {
         self.statement(format!("hide call={call}"))

@@ -16,6 +16,8 @@ pub struct Settings {
     pub kernels: Vec<Kernel>,
     pub refusals: Vec<Refusal>,
     pub hidden: Vec<String>,
+    /// Calls, and the milliseconds that pass before each takes effect.
+    pub slow_calls: Vec<(String, u64)>,
 }
 
 pub struct Device {
@@ -189,6 +191,9 @@ fn parse(text: &str) -> Settings {
                 code: fields.need("code"),
                 nth: fields.take("nth"),
             }),
+            "slow" => all
+                .slow_calls
+                .push((fields.need("call"), fields.need("ms"))),
             "hide" => all.hidden.push(fields.need("call")),
             "log" => all.log = Some(fields.need("path")),
             _ => refuse(format!("unknown statement '{kind}'")),

@@ -66,8 +66,9 @@ extern "C" fn on_load() {
     let all = settings();
     let counts_calls = all.faults.iter().any(|fault| fault.after_calls.is_some());
     let is_stub = all.init_error == STUB_LIBRARY;
+    let names_calls = !all.refusals.is_empty() || !all.slow_calls.is_empty();
     SCRIPTED.store(
-        all.log.is_some() || !all.refusals.is_empty() || counts_calls || is_stub,
+        all.log.is_some() || names_calls || counts_calls || is_stub,
         Relaxed,
     );
     resolver::withdraw_absent_symbols();
@@ -106,9 +107,13 @@ fn admit(symbol: &str) -> Status {
     if initialised().is_ok() {
         engine::count_call();
     }
+    let is_this = |call: &str| call == symbol || symbol.split('_').next() == Some(call);
+    for (_, ms) in all.slow_calls.iter().filter(|(call, _)| is_this(call)) {
+        std::thread::sleep(std::time::Duration::from_millis(*ms));
+    }
     let counts = COUNTS.get_or_init(|| all.refusals.iter().map(|_| AtomicU64::new(0)).collect());
     for (refusal, count) in all.refusals.iter().zip(counts) {
-        if refusal.call == symbol || symbol.split('_').next() == Some(&refusal.call) {
+        if is_this(&refusal.call) {
             let seen = count.fetch_add(1, SeqCst) + 1;
             require(refusal.nth.is_some_and(|nth| nth != seen), refusal.code)?;
         }
