@@ -101,7 +101,7 @@ struct Function(usize);
 impl Function {
     /// # Safety
     /// The arguments must be what the function takes.
-    #[inline]
+    #[inline(always)]
     unsafe fn call<const N: usize>(self, arguments: [usize; N]) -> Result<()> {
         if self.0 == 0 {
             return Err(error::NOT_SUPPORTED);
@@ -120,7 +120,7 @@ impl Function {
     ///
     /// # Safety
     /// As for `call`, and the result must be a `T`.
-    #[inline]
+    #[inline(always)]
     unsafe fn get<T: Default, const N: usize>(
         self,
         arguments: impl FnOnce(usize) -> [usize; N],
@@ -168,7 +168,7 @@ impl Drop for Restore<'_> {
 macro_rules! calls {
     ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $function:ident($out:pat => $words:expr);)*) => {$(
         $(#[$doc])*
-        #[inline]
+        #[inline(always)]
         pub fn $name(&self, $($argument: $type),*) -> Result<$result> {
             // SAFETY: the words and the result's type follow `cuda.h`, and handles come from the driver.
             unsafe { self.$function.get(|$out| $words) }

@@ -6,7 +6,7 @@ use super::hooks::request::{Out, Registration, Request, Text};
 use super::hooks::{Hook, Layer};
 use super::loader::wrap;
 use super::recorder::{Ticket, registry};
-use super::thread::{self, Depth};
+use super::thread::{self, CallMark, Depth};
 use crate::cuda::error;
 
 /// Returns the whole result register, since a few of the functions return a pointer.
@@ -17,8 +17,8 @@ pub fn call(
     real: impl FnOnce() -> usize,
 ) -> usize {
     thread::with(|thread| {
-        let mark = thread::IN_PROGRESS;
-        let frame = std::hint::black_box(&raw const mark) as usize;
+        let mark = CallMark::new();
+        let frame = mark.address();
         let outside = thread.depth(frame);
         let inside = match hook.layer {
             Layer::Runtime => Depth::Runtime,

@@ -4,7 +4,7 @@
 use super::hooks::Hook;
 use super::hooks::request::{Handle, KernelLaunch, Request, Work};
 use super::recorder::{Recorder, Ticket};
-use super::thread::{self, Depth, Thread};
+use super::thread::{self, CallMark, Depth, Thread};
 use crate::cuda::error;
 
 /// `cudaGetLastError`, whose answer is nearly always that all is well.
@@ -16,7 +16,7 @@ pub fn last_error(
 ) -> Option<usize> {
     thread::with(
         #[inline(always)]
-        |thread| {
+        move |thread| {
             if !(thread.is_in_program() && thread.peek(Recorder::is_carefree)) {
                 return None;
             }
@@ -38,9 +38,9 @@ pub fn runtime_launch(
 ) -> Option<usize> {
     thread::with(
         #[inline(always)]
-        |thread| {
-            let mark = thread::IN_PROGRESS;
-            let frame = std::hint::black_box(&raw const mark) as usize;
+        move |thread| {
+            let mark = CallMark::new();
+            let frame = mark.address();
             if !thread.is_in_program() {
                 return None;
             }
@@ -69,19 +69,21 @@ pub fn driver_launch(
 ) -> Option<usize> {
     thread::with(
         #[inline(always)]
-        |thread| {
-            let mark = thread::IN_PROGRESS;
-            let frame = std::hint::black_box(&raw const mark) as usize;
+        move |thread| {
+            let mark = CallMark::new();
+            let frame = mark.address();
             let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
             let plain = thread.record_at_once(
                 #[inline(always)]
                 |recorder| {
-                    recorder.begin_plain(
-                        hook,
-                        hook.stream(stream),
-                        &launch,
-                        outside == Depth::Program,
-                    )
+                    recorder
+                        .begin_plain(
+                            hook,
+                            hook.stream(stream),
+                            &launch,
+                            outside == Depth::Program,
+                        )
+                        .or_else(unusual)
                 },
             )?;
             let result = {
@@ -107,6 +109,15 @@ pub fn driver_launch(
             Some(super::intercept::with_status(result, status))
         },
     )
+}
+
+/// Tells the compiler that the branches which lead here are rare. It would otherwise take the end
+/// of a long chain of checks for the rare case, and neither inline there nor lay it out straight.
+#[cold]
+#[inline(never)]
+fn unusual<T>() -> Option<T> {
+    std::hint::black_box(());
+    None
 }
 
 /// The general steps, for an outermost call that has already returned.

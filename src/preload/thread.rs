@@ -15,8 +15,23 @@ use super::{guard, state};
 const LEAST_ROOM: usize = 64 << 10;
 const SPARE_STACK_BYTES: usize = 512 << 10;
 
+const IN_PROGRESS: u64 = u64::from_ne_bytes(*b"in call.");
+
 /// What a hooked call keeps in its frame while it is in progress.
-pub const IN_PROGRESS: u64 = u64::from_ne_bytes(*b"in call.");
+pub struct CallMark(u64);
+
+impl CallMark {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(IN_PROGRESS)
+    }
+
+    /// From here on the compiler has to keep the mark in memory.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        std::hint::black_box(&raw const self.0) as usize
+    }
+}
 
 // `std` registers the destructors of its own thread-locals with this glibc function, which waits
 // for the loader's lock. A constructor that holds that lock may be waiting for the thread. So this
@@ -47,7 +62,7 @@ pub enum Depth {
 /// All zeros is a thread that has made no call yet.
 pub struct Thread {
     depth: Cell<Depth>,
-    /// The address of the [`IN_PROGRESS`] of the call that set the depth.
+    /// The address of the [`CallMark`] of the call that set the depth.
     frame: Cell<usize>,
     /// Found along with `errno`.
     stack_end: Cell<usize>,
@@ -100,7 +115,7 @@ pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
 }
 
 impl Thread {
-    /// `frame` is the address of the new call's [`IN_PROGRESS`].
+    /// `frame` is the address of the new call's [`CallMark`].
     #[inline]
     pub fn depth(&self, frame: usize) -> Depth {
         if matches!(self.depth.get(), Depth::Runtime | Depth::Driver) && self.has_left_call(frame) {

@@ -84,8 +84,8 @@ pub fn walk(
 #[derive(Default)]
 pub struct Callers {
     first: usize,
-    /// Each frame's address, and what [`Callers::state`] was.
-    frames: Vec<(usize, [usize; 3])>,
+    /// What [`Callers::state`] was for each, which includes the address of the next.
+    frames: Vec<[usize; 3]>,
 }
 
 impl Callers {
@@ -110,7 +110,7 @@ impl Callers {
         let mut frame = self.first;
         while frame != 0 && self.frames.len() < MOST_KEPT - 1 {
             let state = Self::state(memory, layout, frame)?;
-            self.frames.push((frame, state));
+            self.frames.push(state);
             frame = state[0];
         }
         (frame == 0).then_some(())
@@ -130,13 +130,14 @@ impl Callers {
         if first != self.first {
             return None;
         }
-        let mut changes = 0;
-        for &(frame, [previous, code, instruction]) in &self.frames {
+        let (mut frame, mut changes) = (first, 0);
+        for &[previous, code, instruction] in &self.frames {
             let now = Self::state(memory, &layout, frame)?;
             if now[0] != previous {
                 return None;
             }
             changes |= (now[1] ^ code) | (now[2] ^ instruction);
+            frame = previous;
         }
         (changes == 0).then_some(position)
     }

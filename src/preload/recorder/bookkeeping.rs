@@ -102,7 +102,7 @@ impl Recorder {
                     .map_or(Pending::Nothing, Pending::Freeing);
             }
             Request::Graph(GraphRequest::BeginCapture) => {
-                return Pending::StartingCapture(state.captures.starting());
+                return Pending::StartingCapture(state.captures.starting(&state.lanes));
             }
             Request::Graph(GraphRequest::EndCapture { stream, .. }) => {
                 return Pending::EndingCapture(driver.capture_id(hook.stream(stream)).unwrap_or(0));

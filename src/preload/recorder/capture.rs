@@ -1,10 +1,12 @@
 //! Keeps our own stream operations clear of the program's graph captures, which they would
 //! invalidate or become part of.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use super::lane::Lane;
+use super::lanes::Lanes;
 use crate::config::Mode;
 use crate::preload::clock;
 use crate::preload::driver::{Driver, Restore};
@@ -21,13 +23,19 @@ pub struct Captures {
     starting: AtomicUsize,
     /// Counts the captures ever started.
     epoch: AtomicUsize,
-    // On a cache line of its own: it is written at each launch, and the others only read.
-    touching: Padded,
+    /// Calls of ours that any capture would forbid, on a driver with no relaxed mode.
+    unexempt: AtomicUsize,
 }
 
-#[derive(Default)]
-#[repr(align(128))]
-struct Padded(AtomicUsize);
+/// Keeps a lane's flag up for as long as it lives.
+struct Touching<'a>(&'a AtomicBool);
+
+impl Drop for Touching<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
 
 /// Counts one thread for as long as it lives.
 pub struct Counted<'a>(&'a AtomicUsize);
@@ -72,7 +80,7 @@ impl Exemption<'_> {
     /// starts meanwhile.
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        let _touching = (self.relaxed.is_none()).then(|| Counted::new(&self.captures.touching.0));
+        let _counted = (self.relaxed.is_none()).then(|| Counted::new(&self.captures.unexempt));
         self.applies().then(call)
     }
 }
@@ -129,26 +137,40 @@ impl Captures {
     pub fn if_clear<T>(
         &self,
         driver: &Driver,
-        stream: Handle,
+        lane: &Lane,
         status: Status,
         touch: impl FnOnce() -> T,
     ) -> Option<T> {
         let Status::Clear(epoch) = status else {
             return None;
         };
-        let _touching = clock::poll(PATIENCE, || {
-            Some(Counted::new(&self.touching.0)).filter(|_| self.starting.load(SeqCst) == 0)
-        })?;
-        let clear = epoch == self.epoch.load(SeqCst)
-            || matches!(self.status(driver, stream), Status::Clear(_));
-        clear.then(touch)
+        let _touching = clock::poll(
+            PATIENCE,
+            #[inline(always)]
+            || {
+                lane.is_touching.store(true, SeqCst);
+                Some(Touching(&lane.is_touching)).filter(|_| self.starting.load(SeqCst) == 0)
+            },
+        )?;
+        if epoch == self.epoch.load(SeqCst) || self.is_still_clear(driver, lane.stream) {
+            return Some(touch());
+        }
+        None
+    }
+
+    #[cold]
+    fn is_still_clear(&self, driver: &Driver, stream: Handle) -> bool {
+        matches!(self.status(driver, stream), Status::Clear(_))
     }
 
     /// The result must live until the program's call has returned.
-    pub fn starting(&self) -> Counted<'_> {
+    pub fn starting(&self, lanes: &Lanes) -> Counted<'_> {
         let starting = Counted::new(&self.starting);
+        // A lane that is added or seen idle from here on will find that a capture is starting.
+        let mut busy = lanes.all();
         clock::poll(STARTING_PATIENCE, || {
-            (self.touching.0.load(SeqCst) == 0).then_some(())
+            busy.retain(|lane| lane.is_touching.load(SeqCst));
+            (busy.is_empty() && self.unexempt.load(SeqCst) == 0).then_some(())
         });
         starting
     }

@@ -4,16 +4,19 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::contexts::Context;
-use super::ledger::Ledger;
+use super::ledger::{Job, Ledger, Operation};
 use super::markers::Marker;
+use crate::preload::clock::{Moment, QuickClock};
 use crate::preload::fork::lock;
-use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM};
+use crate::preload::hooks::Hook;
+use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM, Shape};
+use crate::preload::stack::python::StackId;
 
 /// The longest wait for work that is queued behind something that may never finish.
 pub const LONGEST_GRACE: Duration = Duration::from_millis(50);
@@ -33,7 +36,19 @@ pub struct Lane {
     pub was_polled: AtomicBool,
     /// Another thread has used the same stream.
     pub is_shared: AtomicBool,
+    /// Its thread is putting something of ours on the stream, so no capture may start.
+    pub is_touching: AtomicBool,
+    news: News,
     books: Mutex<Books>,
+}
+
+/// The last operation to reach each stage. The lane's thread leaves these without locking, and
+/// whoever locks next enters them in the ledger.
+#[derive(Default)]
+struct News {
+    accepted: AtomicU64,
+    marked: AtomicU64,
+    confirmed: AtomicU64,
 }
 
 pub struct Books {
@@ -56,6 +71,7 @@ pub struct OwnLane {
     /// An event of ours that is not in use.
     pub event: Cell<Option<Handle>>,
     pub marker: Cell<Option<Marker>>,
+    may_have_prerequisites: Cell<bool>,
 }
 
 impl OwnLane {
@@ -65,7 +81,94 @@ impl OwnLane {
             lane,
             event: Cell::new(None),
             marker: Cell::new(None),
+            may_have_prerequisites: Cell::new(false),
         }
+    }
+
+    /// Enters an operation before its real call, so that work in flight is never overlooked.
+    #[inline(always)]
+    pub fn begin(
+        &self,
+        job: Job,
+        hook: &'static Hook,
+        shape: Shape,
+        stack: StackId,
+        clock: &mut QuickClock,
+    ) -> u64 {
+        let roughly = clock.now();
+        let ledger = &mut self.books_inline().ledger;
+        // Markers put two threads' work on one stream in order by these times. The flag is read
+        // under the lock, so that a thread which sets it later will correct this entry.
+        let begun = match self.is_shared.load(Relaxed) {
+            true => Moment::now(),
+            false => roughly,
+        };
+        ledger.begin(
+            #[inline(always)]
+            |number| Operation {
+                number,
+                job,
+                hook,
+                shape,
+                stack,
+                begun,
+                marked: None,
+            },
+        )
+    }
+
+    /// The driver took the operation, so a wait that starts now will cover it.
+    #[inline(always)]
+    pub fn accept(&self, number: u64) {
+        self.news.accepted.store(number, Release);
+    }
+
+    /// The write of the operation's marker has been queued.
+    #[inline(always)]
+    pub fn mark(&self, number: u64) {
+        if self.is_shared.load(Relaxed) {
+            self.mark_with_time(number);
+        } else {
+            self.news.marked.store(number, Release);
+        }
+    }
+
+    #[cold]
+    fn mark_with_time(&self, number: u64) {
+        self.books().ledger.mark(number, Moment::now());
+    }
+
+    /// As [`Lane::confirm`], for a lane that has no probes.
+    #[inline(always)]
+    pub fn confirm_unprobed(&self, number: u64) {
+        if self.may_have_prerequisites.get() {
+            self.confirm_with_prerequisites(number);
+        } else {
+            self.news.confirmed.store(number, Release);
+        }
+    }
+
+    #[cold]
+    fn confirm_with_prerequisites(&self, number: u64) {
+        self.confirm(number);
+        let has_more = !self.books().prerequisites.is_empty();
+        self.may_have_prerequisites.set(has_more);
+    }
+
+    pub fn add_prerequisite(&self, number: u64, mut position: Position) {
+        const MOST: usize = 64;
+        // Nothing promises that a wait still holds when the event's context has died.
+        position.0.retain(|(lane, _)| {
+            lane.upgrade()
+                .is_some_and(|lane| ptr::eq(lane.context, self.context))
+        });
+        self.may_have_prerequisites.set(true);
+        let prerequisites = &mut self.books().prerequisites;
+        // Forgetting one only leaves more work in doubt.
+        if prerequisites.len() == MOST {
+            prerequisites.pop_front();
+        }
+        prerequisites.push_back((number, position));
     }
 }
 
@@ -99,6 +202,8 @@ impl Lane {
             thread_is_gone: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
             is_shared: AtomicBool::new(false),
+            is_touching: AtomicBool::new(false),
+            news: News::default(),
             books: Mutex::new(Books {
                 ledger: Ledger::default(),
                 probes: VecDeque::new(),
@@ -110,9 +215,19 @@ impl Lane {
         }
     }
 
-    #[inline]
     pub fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.books)
+        self.books_inline()
+    }
+
+    #[inline(always)]
+    fn books_inline(&self) -> MutexGuard<'_, Books> {
+        let mut books = lock(&self.books);
+        let (ledger, news) = (&mut books.ledger, &self.news);
+        ledger.accept(news.accepted.load(Acquire));
+        // The time matters only beside another thread's work, and is filled in if one comes.
+        ledger.mark(news.marked.load(Acquire), Moment::LATEST);
+        ledger.confirm(news.confirmed.load(Acquire));
+        books
     }
 
     pub fn is_retired(&self) -> bool {
@@ -129,17 +244,10 @@ impl Lane {
     }
 
     /// All operations up to this number are done, and so is whatever they waited for.
-    #[inline(always)]
     pub fn confirm(&self, number: u64) {
-        let mut books = self.books();
-        if books.probes.is_empty() && books.prerequisites.is_empty() {
-            return books.ledger.confirm(number);
-        }
-        drop(books);
         self.confirm_own(number).confirm();
     }
 
-    #[inline(never)]
     fn confirm_own(&self, number: u64) -> Position {
         let books = &mut *self.books();
         books.ledger.confirm(number);
@@ -162,21 +270,6 @@ impl Lane {
                 .extend(books.prerequisites.pop_front().unwrap_or_default().1.0);
         }
         implied
-    }
-
-    pub fn add_prerequisite(&self, number: u64, mut position: Position) {
-        const MOST: usize = 64;
-        // Nothing promises that a wait still holds when the event's context has died.
-        position.0.retain(|(lane, _)| {
-            lane.upgrade()
-                .is_some_and(|lane| ptr::eq(lane.context, self.context))
-        });
-        let prerequisites = &mut self.books().prerequisites;
-        // Forgetting one only leaves more work in doubt.
-        if prerequisites.len() == MOST {
-            prerequisites.pop_front();
-        }
-        prerequisites.push_back((number, position));
     }
 }
 

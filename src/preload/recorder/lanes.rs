@@ -105,7 +105,7 @@ impl Lanes {
             lane.is_shared.store(true, Relaxed);
             other.is_shared.store(true, Relaxed);
             let mut books = other.books();
-            books.ledger.date_markers(Moment::now());
+            books.ledger.date_before(Moment::now());
         }
         all.push(lane.clone());
         lane

@@ -133,7 +133,6 @@ impl Totals {
 }
 
 impl Ledger {
-    /// Called before the real call, so that work in flight on another thread is never overlooked.
     #[inline(always)]
     pub fn begin(&mut self, numbered: impl FnOnce(u64) -> Operation) -> u64 {
         if self.begun.is_multiple_of(BATCH as u64) {
@@ -189,22 +188,28 @@ impl Ledger {
         }
     }
 
-    /// The driver took the operation last begun.
-    #[inline]
-    pub fn accept(&mut self, marked: Option<Moment>) {
-        self.queued = self.begun;
-        if marked.is_some()
+    #[inline(always)]
+    pub fn accept(&mut self, number: u64) {
+        self.queued = self.queued.max(number);
+    }
+
+    /// Does nothing unless this is the operation last begun, and it has no mark yet.
+    #[inline(always)]
+    pub fn mark(&mut self, number: u64, queued_by: Moment) {
+        if number == self.begun
             && let Some(operation) = self.recent.back_mut()
         {
-            operation.marked = marked;
+            operation.marked.get_or_insert(queued_by);
         }
     }
 
-    /// Another thread is about to use the stream. All the markers queued so far are ahead of it.
-    pub fn date_markers(&mut self, now: Moment) {
-        let all = self.oldest.iter_mut().chain(&mut self.recent);
-        for marked in all.filter_map(|operation| operation.marked.as_mut()) {
-            *marked = now.min(*marked);
+    /// Another thread is about to use the stream, so times have to be right from now on. All that
+    /// is here came earlier.
+    pub fn date_before(&mut self, now: Moment) {
+        let folded = self.folded.values_mut().map(|run| &mut run.first);
+        for operation in self.oldest.iter_mut().chain(folded).chain(&mut self.recent) {
+            operation.begun = operation.begun.min(now);
+            operation.marked = operation.marked.map(|marked| marked.min(now));
         }
     }
 
@@ -219,11 +224,13 @@ impl Ledger {
         self.begun -= 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn confirm(&mut self, number: u64) {
-        self.confirmed = self.confirmed.max(number);
-        self.queued = self.queued.max(number);
-        self.forget_done();
+        if number > self.confirmed {
+            self.confirmed = number;
+            self.accept(number);
+            self.forget_done();
+        }
     }
 
     /// The marker behind this operation has landed. It may have landed behind a fault, so only
@@ -233,7 +240,7 @@ impl Ledger {
         self.forget_done();
     }
 
-    #[inline]
+    #[inline(always)]
     fn forget_done(&mut self) {
         if !self.oldest.is_empty() || !self.folded.is_empty() || self.dropped.0 != 0 {
             self.forget_old();
@@ -337,7 +344,7 @@ mod tests {
             begun: Moment::default(),
             marked: None,
         });
-        ledger.accept(None);
+        ledger.accept(number);
         number
     }
 

@@ -1,12 +1,9 @@
 //! `markers` mode: the stream itself writes each operation's number to pinned host memory, which
 //! can still be read when the context is dead.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::capture::Status;
 use super::lane::{Books, Lane, OwnLane};
 use crate::cuda::error;
-use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
 use crate::preload::fork::lock;
 use crate::preload::state::State;
@@ -69,30 +66,32 @@ impl MarkerPage {
     }
 }
 
-/// Queues the write behind an operation, and says when.
+/// Queues the write behind an operation.
 #[inline(always)]
-pub fn mark(
-    state: &State,
-    driver: &Driver,
-    lane: &OwnLane,
-    number: u64,
-    status: Status,
-) -> Option<Moment> {
-    let marker = lane.marker.get().or_else(|| set_up(state, driver, lane))?;
-    let written = state.captures.if_clear(driver, lane.stream, status, || {
-        driver.write_value(lane.stream, marker.device, number as u32)
-    })?;
-    if number.is_multiple_of(READ_EVERY) {
-        landed(&mut lane.books());
+pub fn mark(state: &State, driver: &Driver, lane: &OwnLane, number: u64, status: Status) {
+    let Some(marker) = lane.marker.get().or_else(|| set_up(state, driver, lane)) else {
+        return;
+    };
+    let written = state.captures.if_clear(
+        driver,
+        lane,
+        status,
+        #[inline(always)]
+        || driver.write_value(lane.stream, marker.device, number as u32),
+    );
+    match written {
+        Some(Ok(())) => lane.mark(number),
+        Some(Err(code)) => refused(state, code),
+        None => {}
     }
-    written
-        .map_err(|code| refused(state, code))
-        .ok()
-        .map(|()| match lane.is_shared.load(Relaxed) {
-            true => Moment::now(),
-            // The time matters only beside another thread's work, and is filled in if one comes.
-            false => Moment::LATEST,
-        })
+    if number.is_multiple_of(READ_EVERY) {
+        read_back(lane);
+    }
+}
+
+#[cold]
+fn read_back(lane: &Lane) {
+    landed(&mut lane.books());
 }
 
 /// Best done before a lane's first work, which may be waiting for this thread to carry on.
@@ -112,6 +111,7 @@ pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> 
 }
 
 /// A fault is left for the program to meet, and at exit there is nothing to say.
+#[cold]
 fn refused(state: &State, code: i32) {
     if !error::is_fatal(code) && code != error::DEINITIALIZED {
         state.give_up_markers(&format!("the driver answered {}", error::name(code, "")));

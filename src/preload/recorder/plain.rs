@@ -10,13 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::capture::Status;
 use super::history::InCall;
 use super::kernels::{Handles, Launchable};
-use super::ledger::{Job, Operation};
+use super::ledger::Job;
 use super::queue::{self, Queued};
 use super::settle::{self, Outcome};
 use super::{Recorder, Ticket, markers};
 use crate::config::Mode;
 use crate::cuda::error;
-use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
 use crate::preload::guard::Uncancellable;
 use crate::preload::hooks::Hook;
@@ -86,23 +85,8 @@ impl Recorder {
         }
 
         let api = if is_outermost { hook } else { self.api(hook) };
-        let (stack, begun) = (
-            self.walker.capture(),
-            if mode == Mode::Markers {
-                Moment::now()
-            } else {
-                self.clock.now()
-            },
-        );
-        let number = lane.books().ledger.begin(|number| Operation {
-            number,
-            job: Job::Kernel(kernel),
-            hook: api,
-            shape: launch.shape,
-            stack,
-            begun,
-            marked: None,
-        });
+        let (job, stack) = (Job::Kernel(kernel), self.walker.capture());
+        let number = lane.begin(job, api, launch.shape, stack, &mut self.clock);
         let in_call = is_outermost.then(|| self.begin_outermost(hook));
         (
             self.outermost.reached_driver,
@@ -129,24 +113,19 @@ impl Recorder {
             ..
         } = *plain;
         let (_, lane) = self.last_lane.as_ref()?;
+        lane.accept(number);
         if plain.mode == Mode::Async {
-            lane.books().ledger.accept(None);
             return None;
         }
         // The driver's calls that queue or wait may be cancellation points.
         let _shield = Uncancellable::new();
         if plain.mode == Mode::Markers {
-            let marked = markers::mark(self.state, driver, lane, number, status);
-            lane.books().ledger.accept(marked);
+            markers::mark(self.state, driver, lane, number, status);
             return None;
         }
-        // Confirming a launch accepts it too, which spares a lock.
         let patience = queue::patience(&Job::Kernel(plain.kernel));
         let outcome = settle::settle(self.state, driver, lane, number, status, patience);
-        (outcome != Outcome::Done).then(|| {
-            lane.books().ledger.accept(None);
-            outcome
-        })
+        (outcome != Outcome::Done).then_some(outcome)
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.

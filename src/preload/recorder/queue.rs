@@ -6,12 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::capture::Status;
 use super::kernels::{Handles, Launchable};
 use super::lane::{Lane, OwnLane, Position};
-use super::ledger::{Job, Operation};
+use super::ledger::Job;
 use super::settle::{self, Outcome, Patience};
 use super::{Recorder, markers};
 use crate::config::Mode;
 use crate::cuda::error;
-use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
 use crate::preload::failure::{self, Fault};
 use crate::preload::guard;
@@ -86,20 +85,12 @@ impl Recorder {
                 position
             }));
         }
-        let (stack, begun) = (self.walker.capture(), Moment::now());
-        let number = lane.books().ledger.begin(|number| Operation {
-            number,
-            job: queued.job.clone(),
-            hook,
-            shape: if let Work::Kernel(launch) = work {
-                launch.shape
-            } else {
-                Shape::default()
-            },
-            stack,
-            begun,
-            marked: None,
-        });
+        let shape = match work {
+            Work::Kernel(launch) => launch.shape,
+            _ => Shape::default(),
+        };
+        let stack = self.walker.capture();
+        let number = lane.begin(queued.job.clone(), hook, shape, stack, &mut self.clock);
         queued.place = Some((lane, number));
     }
 
@@ -218,13 +209,10 @@ impl Recorder {
         let _shield = (mode != Mode::Async).then(guard::Uncancellable::new);
         let is_done = matches!(work, Work::BlockingTransfer)
             || mode != Mode::Sync && self.is_blocking_launch(&queued.job);
-        let marks = mode == Mode::Markers && !is_done && queued.job.can_fault();
-        let marked = if marks {
-            markers::mark(state, driver, lane, *number, queued.status)
-        } else {
-            None
-        };
-        lane.books().ledger.accept(marked);
+        lane.accept(*number);
+        if mode == Mode::Markers && !is_done && queued.job.can_fault() {
+            markers::mark(state, driver, lane, *number, queued.status);
+        }
 
         if let Some(ahead) = queued.ahead.take() {
             if is_done {
@@ -299,13 +287,10 @@ impl Recorder {
         let may_have_run = error::is_fatal(code)
             && (matches!(queued.job, Job::Transfer)
                 || self.state.startup.launches_block() && queued.job.is_launch());
-        if let Some((lane, _)) = &queued.place {
-            let ledger = &mut lane.books().ledger;
-            if may_have_run {
-                ledger.accept(None)
-            } else {
-                ledger.cancel()
-            }
+        match &queued.place {
+            Some((lane, number)) if may_have_run => lane.accept(*number),
+            Some((lane, _)) => lane.books().ledger.cancel(),
+            None => {}
         }
         if error::is_fatal(code) {
             let context = queued.place.as_ref().map(|(lane, _)| lane.context);

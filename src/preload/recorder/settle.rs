@@ -63,13 +63,13 @@ pub fn settle(
     let is_quiet = lane.context.stalled_lanes.load(Relaxed) == 0;
     if is_quiet && exemption.call(|| driver.query_event(event)) == Some(Ok(())) {
         lane.event.set(Some(event));
-        lane.confirm(number);
+        lane.confirm_unprobed(number);
         return Outcome::Done;
     }
     wait(state, driver, lane, (number, event), patience, &exemption)
 }
 
-#[inline(never)]
+#[cold]
 fn wait(
     state: &State,
     driver: &Driver,
@@ -78,8 +78,6 @@ fn wait(
     patience: Patience,
     exemption: &Exemption,
 ) -> Outcome {
-    // Other threads' waits should cover the work for as long as this one lasts.
-    lane.books().ledger.accept(None);
     let began = Moment::now();
     let query = || match exemption.call(|| driver.query_event(event)) {
         Some(Err(error::NOT_READY)) => None,
@@ -155,26 +153,38 @@ fn record_probe(
     lane: &OwnLane,
     status: Status,
 ) -> Option<driver::Result<Handle>> {
-    let spare = lane.event.take().or_else(|| {
+    let event = match lane
+        .event
+        .take()
+        .map_or_else(|| another_event(driver, lane), Ok)
+    {
+        Ok(event) => event,
+        refused => return Some(refused),
+    };
+    let recorded = state.captures.if_clear(
+        driver,
+        lane,
+        status,
+        #[inline(always)]
+        || driver.record_event(event, lane.stream),
+    );
+    if recorded != Some(Ok(())) {
+        lane.event.set(Some(event));
+    }
+    Some(recorded?.map(|()| event))
+}
+
+#[cold]
+fn another_event(driver: &Driver, lane: &Lane) -> driver::Result<Handle> {
+    let spare = {
         let books = &mut *lane.books();
         let newest = (books.probes.len() >= MOST_PROBES).then(|| books.probes.pop_back());
         newest
             .flatten()
             .map(|(_, event)| event)
             .or_else(|| books.spare_events.pop())
-    });
-    let event = match spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
-    {
-        Ok(event) => event,
-        refused => return Some(refused),
     };
-    let recorded = state.captures.if_clear(driver, lane.stream, status, || {
-        driver.record_event(event, lane.stream)
-    });
-    if recorded != Some(Ok(())) {
-        lane.event.set(Some(event));
-    }
-    Some(recorded?.map(|()| event))
+    spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
 }
 
 fn leave_probe(lane: &Lane, number: u64, event: Handle) {

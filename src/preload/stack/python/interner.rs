@@ -75,7 +75,7 @@ impl Interner {
     }
 
     /// Nothing if the caller's code may have been freed since, or there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn called_from(
         &mut self,
         python: &Interpreter,

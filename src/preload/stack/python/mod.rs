@@ -55,8 +55,8 @@ pub struct Walker {
     caches: Option<Box<Caches>>,
 }
 
-#[derive(Default)]
 struct Caches {
+    python: &'static Interpreter,
     positions: Vec<Position>,
     interner: Interner,
     /// In a loop of launches, the frames outside it and the stack that they make.
@@ -67,38 +67,59 @@ struct Caches {
 
 impl Walker {
     /// The calling thread's stack or, if it has none, that of the thread waiting for it.
-    #[inline]
+    #[inline(always)]
     pub fn capture(&mut self) -> StackId {
-        if interpreter::is_absent() {
-            return StackId::default();
+        if self.caches.is_none() && !interpreter::is_absent() {
+            self.look_for_python();
         }
-        self.capture_if_python()
+        match &mut self.caches {
+            Some(caches) => caches.capture(),
+            None => StackId::default(),
+        }
     }
 
-    fn capture_if_python(&mut self) -> StackId {
-        let Some(python) = interpreter::find() else {
-            return StackId::default();
-        };
-        let caches = self.caches.get_or_insert_default();
+    #[cold]
+    fn look_for_python(&mut self) {
+        self.caches = interpreter::find().map(|python| {
+            Box::new(Caches {
+                python,
+                positions: Vec::new(),
+                interner: Interner::default(),
+                callers: Callers::default(),
+                caller: None,
+                waiting: None,
+            })
+        });
+    }
+}
+
+impl Caches {
+    // On its own, its loop has the registers to itself.
+    #[inline(never)]
+    fn capture(&mut self) -> StackId {
+        let python = self.python;
         let thread = python.this_thread();
         if !python.is_running() {
-            return caches.capture_at_exit(python, thread);
+            return self.capture_at_exit(python, thread);
         }
         if thread != 0 {
             // SAFETY: only this thread changes its own frames, and it is here. The interpreter
             // frees them under a thread only after it stops running.
             let mut memory = unsafe { Unchecked::new() };
-            let node = caches.in_same_loop(python, &mut memory, thread);
-            if let Some(node) = node.or_else(|| caches.walk(python, &mut memory, thread)) {
+            let node = self.in_same_loop(python, &mut memory, thread);
+            if let Some(node) = node.or_else(|| self.walk(python, &mut memory, thread)) {
                 waiting::note_launcher(thread);
                 return StackId::own(node);
             }
         }
-        StackId::of_waiting_thread(caches.waiting.get_or_insert_default().stack(python))
+        self.capture_waiting_thread()
     }
-}
 
-impl Caches {
+    #[inline(never)]
+    fn capture_waiting_thread(&mut self) -> StackId {
+        StackId::of_waiting_thread(self.waiting.get_or_insert_default().stack(self.python))
+    }
+
     #[inline(always)]
     fn in_same_loop(
         &mut self,
