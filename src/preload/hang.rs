@@ -64,6 +64,9 @@ impl Watchdog {
     }
 
     fn catch_up(&self, state: &State) {
+        let Some(_none_ending) = state.contexts.hold_off_endings(Duration::ZERO) else {
+            return;
+        };
         self.is_in_driver.store(true, SeqCst);
         let stalled = state.contexts.all().into_iter().filter(|context| {
             context.stalled_lanes.load(Relaxed) != 0 && !context.is_dead.load(Relaxed)

@@ -31,7 +31,7 @@ pub fn read(address: usize, into: &mut [u8]) -> usize {
 /// `process_vm_readv` refuses although the process can read it.
 pub fn read_pinned(address: usize, into: &mut [u8]) -> usize {
     match read(address, into) {
-        0 => guard::uncancellable(|| read_by_pipe(address, into)),
+        0 => read_by_pipe(address, into),
         count => count,
     }
 }
@@ -94,6 +94,7 @@ fn read_directly(pieces: &[iovec], into: &mut [u8]) -> Option<usize> {
 
 /// The pipe is new each time, because the program may close or reuse any descriptor that we keep.
 fn read_by_pipe(address: usize, into: &mut [u8]) -> usize {
+    let _shield = guard::Uncancellable::new();
     let Ok((mut reader, writer)) = io::pipe() else {
         return 0;
     };
@@ -170,5 +171,19 @@ mod tests {
         let mut blocks = vec![[0; 16]; 100];
         assert_eq!(read_blocks(&addresses, &mut blocks), 70);
         assert_eq!(blocks[..70], [[7; 16]; 70]);
+    }
+
+    #[test]
+    fn the_pipe_is_no_cancellation_point() {
+        let read_while_cancelled = || {
+            let (from, mut into) = ([7u8; 4], [0; 4]);
+            // SAFETY: cancellation is deferred, and is turned off before any other call.
+            unsafe { libc::pthread_cancel(libc::pthread_self()) };
+            read_by_pipe(from.as_ptr().addr(), &mut into);
+            std::mem::forget(guard::Uncancellable::new());
+            into
+        };
+        let read = std::thread::spawn(read_while_cancelled).join();
+        assert_eq!(read.ok(), Some([7; 4]));
     }
 }

@@ -22,7 +22,7 @@ static FIRST_INIT: Inherited<Option<(Init, Addresses)>> = Inherited::new();
 #[derive(Default)]
 pub struct Startup {
     succeeded: AtomicBool,
-    /// `CUDA_LAUNCH_BLOCKING=1` was set, so a launch returns its own fault.
+    /// `CUDA_LAUNCH_BLOCKING` was on when CUDA started.
     launches_block: AtomicBool,
     is_under_mps: AtomicBool,
     copied: Mutex<(Vec<Device>, Option<Version>)>,
@@ -49,6 +49,11 @@ impl Startup {
     #[inline]
     pub fn launches_block(&self) -> bool {
         self.launches_block.load(Relaxed)
+    }
+
+    /// Nothing says when the driver reads the variable.
+    pub fn launches_may_block(&self) -> bool {
+        self.launches_block() || asks_for_blocking()
     }
 
     pub fn is_under_mps(&self) -> bool {
@@ -103,13 +108,14 @@ impl Startup {
             .collect();
         lock(&self.copied).0 = devices;
         self.copy_driver_version();
-        self.launches_block.store(
-            std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1"),
-            Relaxed,
-        );
+        self.launches_block.store(asks_for_blocking(), Relaxed);
         self.is_under_mps.store(uses_mps(driver), Relaxed);
         self.succeeded.store(true, Relaxed);
     }
+}
+
+fn asks_for_blocking() -> bool {
+    std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1")
 }
 
 /// Clients find the Multi-Process Service by its control file. Newer drivers also say whether they

@@ -124,6 +124,8 @@ impl State {
     #[inline]
     pub fn mode(&self) -> Mode {
         match self.config.mode {
+            // The program waits anyway, and only a wait of our own proves that it did.
+            _ if self.startup.launches_block() => Mode::Sync,
             Mode::Markers if self.markers_unavailable.load(Relaxed) => Mode::Async,
             mode => mode,
         }

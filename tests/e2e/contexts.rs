@@ -37,7 +37,25 @@ static void green(void) {
     fault();
 }
 
-MAIN(SCENARIO(detached), SCENARIO(green), SCENARIO(fault))
+static void released_once(void) {
+    CUfunction innocent = load_kernel("innocent");
+    init_context(0);
+    fault();
+    CHECK(cuDevicePrimaryCtxRelease_v2(0));
+    launch_doomed(innocent, NULL);
+    EXPECT(700, cuCtxSynchronize());
+}
+
+static void fault_from_other_context(void) {
+    CUstream stream = new_stream(1);
+    launch_doomed(load_kernel("bad"), stream);
+    init_context(1);
+    CHECK(LAUNCH(load_kernel("innocent"), NULL));
+    EXPECT(700, cuStreamDestroy_v2(stream));
+}
+
+MAIN(SCENARIO(detached), SCENARIO(green), SCENARIO(fault), SCENARIO(released_once),
+     SCENARIO(fault_from_other_context))
 "#;
 
 fn job(scenario: &str, sim: Sim) -> Job {
@@ -45,7 +63,6 @@ fn job(scenario: &str, sim: Sim) -> Job {
     job.arg(scenario).sim(sim.fault(Fault::kernel("bad")))
 }
 
-/// NVIDIA's handles are pointers, so it would be reading freed memory.
 #[test]
 fn nothing_of_an_ended_context_is_used_again() {
     let calls = Host::inline("rare_calls.c", RARE_CALLS).driver().library();
@@ -53,10 +70,33 @@ fn nothing_of_an_ended_context_is_used_again() {
         let job = job(scenario, Sim::new().log());
         let run = job.also_preload(&calls).preloaded();
         assert_eq!(suspect_names(&run.assert_success().failure()), ["bad"]);
-        let is_stale = |call: &Call| matches!(call.result, 201 | 400 | 709);
-        let stale = run.calls().into_iter().find(is_stale).map(|call| call.name);
-        assert_eq!(stale, None, "{scenario}");
+        run.assert_no_stale_handle();
     }
+}
+
+#[test]
+fn a_release_that_is_not_the_last_forgets_nothing() {
+    const STATE: &str = "cuDevicePrimaryCtxGetState";
+    let sims = [
+        Sim::new(),
+        Sim::new().hide(STATE),
+        Sim::new().fail(STATE, 700),
+    ];
+    for sim in sims {
+        let run = job("released_once", sim).in_mode("async").preloaded();
+        let failure = run.assert_success().failure();
+        assert_eq!(suspect_names(&failure), ["bad", "innocent"], "{run}");
+    }
+}
+
+#[test]
+fn a_context_that_cannot_be_asked_keeps_its_work_among_the_suspects() {
+    let sim = Sim::new().devices(2, Device::sm(75));
+    let sim = sim.fault(Fault::kernel("bad").after_ms(0));
+    let job = job("fault_from_other_context", sim.fail("cuEventCreate", 801));
+    let run = job.in_mode("async").preloaded();
+    let failure = run.assert_success().failure();
+    assert_eq!(suspect_names(&failure), ["bad", "innocent"], "{run}");
 }
 
 #[test]

@@ -25,19 +25,28 @@ use super::recorder::Recorder;
 use super::recorder::code::Code;
 use super::recorder::contexts::Context;
 use super::recorder::kernels::{Handles, Launchable};
+use super::recorder::lane::Lane;
 use super::{driver, guard};
 use crate::cuda::error;
 use crate::trace::{Attribution, Trigger};
 
 /// An error that kills a context.
-pub struct Fault {
+pub struct Fault<'a> {
     /// The outermost call.
     pub hook: &'static Hook,
     pub code: i32,
     /// The context that gave the error, where that may not be the current one.
     pub context: Option<&'static Context>,
     /// The launch that is still on the stack, if it may have run.
-    pub launch: Option<(&'static Launchable, KernelLaunch)>,
+    pub launch: Option<InFlight<'a>>,
+}
+
+/// A kernel launch whose arguments can still be read.
+pub struct InFlight<'a> {
+    pub kernel: &'static Launchable,
+    pub launch: KernelLaunch,
+    pub lane: &'a Lane,
+    pub number: u64,
 }
 
 /// A call that returned an error.
@@ -93,13 +102,15 @@ pub fn fault(recorder: &mut Recorder, fault: Fault) {
             site,
         );
         incident.failure.device = context.and_then(|context| context.device);
+        // Another thread's wait may have cleared this launch, and left one of its own.
+        let own = fault
+            .launch
+            .filter(|own| suspects.include(own.lane, own.number));
         suspects.fill_in(state, &mut incident.failure);
-        if let (Some((kernel, launch)), Attribution::Exact) =
-            (fault.launch, incident.failure.attribution)
-        {
+        if let (Some(own), Attribution::Exact) = (own, incident.failure.attribution) {
             incident.failure.suspects[0].python_stack = incident.site.python_stack().frames;
             incident.failure.facts.pointers =
-                pointers::in_launch(state, kernel, &launch, &incident.failure);
+                pointers::in_launch(state, own.kernel, &own.launch, &incident.failure);
         }
         incident.failure.facts.driver_log = facts::driver_log();
         reporter.publish(state, incident);

@@ -3,6 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -46,12 +47,12 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
         coverage::note(what.into(), true);
     }
     let mut suspects = Suspects::default();
-    for context in faulted_contexts(state, reported_by) {
+    for (context, is_dead) in suspect_contexts(state, reported_by) {
         suspects.dropped += context.forgotten_work.load(Relaxed);
         for lane in state.lanes.in_context(context) {
             suspects.add(lane, true);
         }
-        context.is_dead.store(true, Relaxed);
+        context.is_dead.fetch_or(is_dead, Relaxed);
     }
     suspects
         .all
@@ -61,16 +62,32 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
 }
 
 /// A call on another context's stream or event returns that one's fault, so the driver is asked.
-fn faulted_contexts(state: &State, reported_by: Option<&'static Context>) -> Vec<&'static Context> {
-    let has_faulted = |context: &Context| context.has_faulted(state, driver::get()?);
-    let mut others = state.contexts.all();
-    others.retain(|other| {
-        !reported_by.is_some_and(|own| ptr::eq(own, *other)) && has_faulted(other) == Some(true)
-    });
-    let own = reported_by.filter(|own| others.is_empty() || has_faulted(own) != Some(false));
-    others.extend(own);
-    others.retain(|context| !context.is_dead.load(Relaxed));
-    others
+/// The flag is false for a context that could not be ruled out, but may well be alive.
+fn suspect_contexts(
+    state: &State,
+    reported_by: Option<&'static Context>,
+) -> Vec<(&'static Context, bool)> {
+    // The fault may have come from this thread's own ending of a context.
+    let none_ending = state.contexts.hold_off_endings(Duration::ZERO);
+    let driver = driver::get().filter(|_| none_ending.is_some());
+    let has_faulted = |context: &Context| context.has_faulted(state, driver?);
+    let mut suspects: Vec<_> = (state.contexts.all().into_iter())
+        .filter(|other| !reported_by.is_some_and(|own| ptr::eq(own, *other)))
+        .map(|other| (other, has_faulted(other)))
+        .filter(|(_, answer)| *answer != Some(false))
+        .map(|(other, answer)| (other, answer.is_some()))
+        .collect();
+    if let Some(own) = reported_by {
+        let answer = suspects.first().and_then(|_| has_faulted(own));
+        if answer == Some(true) {
+            suspects.retain(|(_, is_dead)| *is_dead);
+        }
+        if answer != Some(false) {
+            suspects.push((own, true));
+        }
+    }
+    suspects.retain(|(context, _)| !context.is_dead.load(Relaxed));
+    suspects
 }
 
 pub fn unfinished(state: &State) -> Suspects {
@@ -89,6 +106,11 @@ pub fn unfinished(state: &State) -> Suspects {
 impl Suspects {
     pub fn is_empty(&self) -> bool {
         self.all.is_empty() && self.dropped == 0
+    }
+
+    pub fn include(&self, lane: &Lane, number: u64) -> bool {
+        (self.all.iter())
+            .any(|suspect| ptr::eq(&*suspect.lane, lane) && suspect.work.first.number == number)
     }
 
     fn add(&mut self, lane: Arc<Lane>, has_faulted: bool) {

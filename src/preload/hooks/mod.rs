@@ -70,6 +70,10 @@ impl Hook {
         self.name.as_bytes().starts_with(api)
     }
 
+    pub fn makes_context(&self) -> bool {
+        matches!(self.api(), "cuDevicePrimaryCtxRetain" | "cuCtxCreate")
+    }
+
     pub fn launches(&self) -> bool {
         self.name.contains("Launch") && !self.name.contains("HostFunc")
     }

@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::allocations::Allocation;
-use super::capture::{Counted, Status};
+use super::capture::Status;
 use super::code::Code;
 use super::contexts::{self, Context};
+use super::gate::{Counted, LONGEST_HOLD};
 use super::graphs::Graph;
 use super::history::{Blocking, Site};
 use super::kernels::{Handles, Kernels};
@@ -33,9 +34,10 @@ pub enum Pending {
     ContextPosition(Position, &'static Context, u64),
     Loading(Arc<Code>),
     Freeing(Arc<Allocation>),
-    StartingCapture(#[expect(dead_code, reason = "held until the call returns")] Counted<'static>),
+    /// Keeps calls that must not overlap with this one away until it has been recorded.
+    Holding(#[expect(dead_code, reason = "only held")] Counted<'static>),
     EndingCapture(u64),
-    EndingGreenContext(Handle),
+    EndingGreenContext(Handle, Counted<'static>),
 }
 
 impl Recorder {
@@ -72,7 +74,15 @@ impl Recorder {
             Request::DestroyEvent(event) => state.lanes.destroy_event(event),
             Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
             Request::DestroyGreenContext(green) => {
-                return Pending::EndingGreenContext(driver.context_of_green(green).unwrap_or(0));
+                let context = driver.context_of_green(green).unwrap_or(0);
+                return Pending::EndingGreenContext(context, state.contexts.ending());
+            }
+            Request::EndContext(_) => return Pending::Holding(state.contexts.ending()),
+            Request::CreateContext { .. } | Request::SelectDevice { .. }
+                if hook.makes_context() =>
+            {
+                return (state.contexts.hold_off_endings(LONGEST_HOLD))
+                    .map_or(Pending::Nothing, Pending::Holding);
             }
             Request::Code(CodeRequest::Unload { module }) => state.kernels.unloading(module),
             Request::Code(
@@ -102,7 +112,7 @@ impl Recorder {
                     .map_or(Pending::Nothing, Pending::Freeing);
             }
             Request::Graph(GraphRequest::BeginCapture) => {
-                return Pending::StartingCapture(state.captures.starting(&state.lanes));
+                return Pending::Holding(state.captures.starting(&state.lanes));
             }
             Request::Graph(GraphRequest::EndCapture { stream, .. }) => {
                 return Pending::EndingCapture(driver.capture_id(hook.stream(stream)).unwrap_or(0));
@@ -189,7 +199,7 @@ impl Recorder {
                         .compare_exchange(forgotten, 0, Relaxed, Relaxed);
                 }
             }
-            (Request::EndContext(end), _) => self.context_ended(driver, hook, end, result),
+            (Request::EndContext(end), _held) => self.context_ended(driver, hook, end, result),
             (
                 Request::Graph(GraphRequest::EndCapture { stream, out }),
                 Pending::EndingCapture(id),
@@ -226,7 +236,10 @@ impl Recorder {
                 contexts::forget(state, driver, ContextEnd::Destroy(out.get()));
                 state.contexts.created(out.get());
             }
-            (_, Pending::EndingGreenContext(context)) => {
+            (Request::SelectDevice { ordinal }, _) if hook.makes_context() => {
+                state.contexts.retained(ordinal)
+            }
+            (_, Pending::EndingGreenContext(context, _held)) => {
                 contexts::forget_green(state, driver, context)
             }
             (Request::Memory(_), Pending::Freeing(allocation)) => {
@@ -298,6 +311,9 @@ impl Recorder {
             );
         } else if result != error::SUCCESS {
             return;
+        }
+        if let ContextEnd::ReleasePrimary(device) = end {
+            state.contexts.released(device);
         }
         contexts::forget(state, driver, end);
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use super::gate::{Counted, Gate};
 use super::lane::Lane;
 use super::lanes::Lanes;
 use crate::config::Mode;
@@ -12,19 +13,16 @@ use crate::preload::clock;
 use crate::preload::driver::{Driver, Restore};
 use crate::preload::hooks::request::Handle;
 
-/// The two sides of the gate hold it only for one quick driver call.
+/// Starting a capture is one quick driver call.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// Giving up on this side could spoil the capture, so it outlasts a thread that has lost its core.
-const STARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Captures {
     open: AtomicUsize,
-    starting: AtomicUsize,
+    /// Closed while a capture starts.
+    starts: Gate,
     /// Counts the captures ever started.
     epoch: AtomicUsize,
-    /// Calls of ours that any capture would forbid, on a driver with no relaxed mode.
-    unexempt: AtomicUsize,
 }
 
 /// Keeps a lane's flag up for as long as it lives.
@@ -34,22 +32,6 @@ impl Drop for Touching<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.store(false, Release);
-    }
-}
-
-/// Counts one thread for as long as it lives.
-pub struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(counter: &'a AtomicUsize) -> Self {
-        counter.fetch_add(1, SeqCst);
-        Self(counter)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
     }
 }
 
@@ -80,7 +62,10 @@ impl Exemption<'_> {
     /// starts meanwhile.
     #[inline(always)]
     pub fn call<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        let _counted = (self.relaxed.is_none()).then(|| Counted::new(&self.captures.unexempt));
+        let _passing = match self.relaxed {
+            Some(_) => None,
+            None => Some(self.captures.starts.pass(Duration::ZERO)?),
+        };
         self.applies().then(call)
     }
 }
@@ -96,7 +81,7 @@ impl Captures {
 
     #[inline]
     pub fn any_open(&self) -> bool {
-        self.starting.load(SeqCst) != 0 || self.open.load(SeqCst) != 0
+        self.starts.is_closed() || self.open.load(SeqCst) != 0
     }
 
     /// Asks the driver, because streams also join captures through event waits.
@@ -132,7 +117,7 @@ impl Captures {
     }
 
     /// Runs `touch` only if no capture has come to affect the stream since `status` was learnt, and
-    /// keeps any from starting meanwhile.
+    /// keeps any from starting, and the stream from being destroyed, meanwhile.
     #[inline(always)]
     pub fn if_clear<T>(
         &self,
@@ -149,13 +134,12 @@ impl Captures {
             #[inline(always)]
             || {
                 lane.is_touching.store(true, SeqCst);
-                Some(Touching(&lane.is_touching)).filter(|_| self.starting.load(SeqCst) == 0)
+                Some(Touching(&lane.is_touching)).filter(|_| !self.starts.is_closed())
             },
         )?;
-        if epoch == self.epoch.load(SeqCst) || self.is_still_clear(driver, lane.stream) {
-            return Some(touch());
-        }
-        None
+        let is_clear = !lane.stream_is_gone.load(SeqCst)
+            && (epoch == self.epoch.load(SeqCst) || self.is_still_clear(driver, lane.stream));
+        if is_clear { Some(touch()) } else { None }
     }
 
     #[cold]
@@ -165,13 +149,11 @@ impl Captures {
 
     /// The result must live until the program's call has returned.
     pub fn starting(&self, lanes: &Lanes) -> Counted<'_> {
-        let starting = Counted::new(&self.starting);
-        // A lane that is added or seen idle from here on will find that a capture is starting.
-        let mut busy = lanes.all();
-        clock::poll(STARTING_PATIENCE, || {
-            busy.retain(|lane| lane.is_touching.load(SeqCst));
-            (busy.is_empty() && self.unexempt.load(SeqCst) == 0).then_some(())
-        });
+        let starting = self.starts.close();
+        // A lane that is added or seen untouched from here on will find the gate closed.
+        for lane in lanes.all() {
+            lane.wait_until_untouched();
+        }
         starting
     }
 

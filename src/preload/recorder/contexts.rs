@@ -2,7 +2,11 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+
+use super::gate::{Counted, Gate};
 use super::markers::MarkerPage;
 use crate::cuda::error;
 use crate::preload::clock::Moment;
@@ -67,6 +71,11 @@ pub struct Contexts {
     live: Mutex<Vec<&'static Context>>,
     /// Those from `cuCtxCreate`. Any other is taken to be its device's primary context.
     created: Mutex<Vec<Handle>>,
+    /// For each device, the references to its primary context that were seen to be taken.
+    retained: Mutex<FxHashMap<i32, u64>>,
+    /// Closed from the start of a call that may end a context until we have forgotten it. A new one
+    /// may get the same handle, and the old one's events are freed.
+    endings: Gate,
 }
 
 impl Contexts {
@@ -112,6 +121,36 @@ impl Contexts {
         Some(self.get(driver, handle))
     }
 
+    pub fn ending(&self) -> Counted<'_> {
+        self.endings.close()
+    }
+
+    /// For a call that may make a context, or that uses one which another thread may end.
+    pub fn hold_off_endings(&self, patience: Duration) -> Option<Counted<'_>> {
+        self.endings.pass(patience)
+    }
+
+    pub fn retained(&self, device: i32) {
+        *lock(&self.retained).entry(device).or_default() += 1;
+    }
+
+    pub fn released(&self, device: i32) {
+        if let Some(references) = lock(&self.retained).get_mut(&device) {
+            *references = references.saturating_sub(1);
+        }
+    }
+
+    fn is_primary_alive(&self, driver: &Driver, device: i32) -> bool {
+        match driver.primary_context_state(device) {
+            Ok([_, active]) => active != 0,
+            // Only a context that is still there has a fault to give.
+            Err(code) if error::is_fatal(code) => true,
+            // Old runtimes take references unseen, so this can be wrong, but only the safe way:
+            // forgetting a live context loses history, and keeping a dead one's events is far worse.
+            Err(_) => lock(&self.retained).get(&device) > Some(&0),
+        }
+    }
+
     pub fn created(&self, handle: Handle) {
         lock(&self.created).push(handle);
     }
@@ -131,8 +170,7 @@ impl Contexts {
                 is_primary_of(context, device)
             }
         };
-        // Forgetting a live context loses some history; keeping a dead one's events is far worse.
-        if matches!(end, ContextEnd::ReleasePrimary(device) if matches!(driver.primary_context_state(device), Ok([_, active]) if active != 0))
+        if matches!(end, ContextEnd::ReleasePrimary(device) if self.is_primary_alive(driver, device))
         {
             return Vec::new();
         }

@@ -4,15 +4,16 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::contexts::Context;
+use super::gate::LONGEST_HOLD;
 use super::ledger::{Job, Ledger, Operation};
 use super::markers::Marker;
-use crate::preload::clock::{Moment, QuickClock};
+use crate::preload::clock::{self, Moment, QuickClock};
 use crate::preload::fork::lock;
 use crate::preload::hooks::Hook;
 use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM, Shape};
@@ -36,7 +37,7 @@ pub struct Lane {
     pub was_polled: AtomicBool,
     /// Another thread has used the same stream.
     pub is_shared: AtomicBool,
-    /// Its thread is putting something of ours on the stream, so no capture may start.
+    /// Its thread is putting something of ours on the stream.
     pub is_touching: AtomicBool,
     news: News,
     books: Mutex<Books>,
@@ -117,7 +118,7 @@ impl OwnLane {
         )
     }
 
-    /// The driver took the operation, so a wait that starts now will cover it.
+    /// A wait that starts now will cover the operation, and its marker if it is to have one.
     #[inline(always)]
     pub fn accept(&self, number: u64) {
         self.news.accepted.store(number, Release);
@@ -228,6 +229,12 @@ impl Lane {
         ledger.mark(news.marked.load(Acquire), Moment::LATEST);
         ledger.confirm(news.confirmed.load(Acquire));
         books
+    }
+
+    pub fn wait_until_untouched(&self) {
+        clock::poll(LONGEST_HOLD, || {
+            (!self.is_touching.load(SeqCst)).then_some(())
+        });
     }
 
     pub fn is_retired(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
@@ -136,10 +136,11 @@ impl Lanes {
 
     pub fn destroy_stream(&self, stream: Handle) {
         let serial = self.destroyed_streams.fetch_add(1, Relaxed) + 1;
-        for lane in lock(&self.all).iter() {
+        for lane in self.all() {
             let is_its_own = lane.stream == stream && stream > PER_THREAD_STREAM;
-            if is_its_own && !lane.stream_is_gone.swap(true, Relaxed) {
+            if is_its_own && !lane.stream_is_gone.swap(true, SeqCst) {
                 lane.destruction.store(serial, Relaxed);
+                lane.wait_until_untouched();
             }
         }
     }

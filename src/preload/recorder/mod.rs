@@ -7,6 +7,7 @@ pub mod capture;
 pub mod code;
 pub mod contexts;
 mod earlier_work;
+mod gate;
 pub mod graphs;
 pub mod history;
 pub mod kernels;

@@ -113,16 +113,18 @@ impl Recorder {
             ..
         } = *plain;
         let (_, lane) = self.last_lane.as_ref()?;
-        lane.accept(number);
         if plain.mode == Mode::Async {
+            lane.accept(number);
             return None;
         }
         // The driver's calls that queue or wait may be cancellation points.
         let _shield = Uncancellable::new();
         if plain.mode == Mode::Markers {
             markers::mark(self.state, driver, lane, number, status);
+            lane.accept(number);
             return None;
         }
+        lane.accept(number);
         let patience = queue::patience(&Job::Kernel(plain.kernel));
         let outcome = settle::settle(self.state, driver, lane, number, status, patience);
         (outcome != Outcome::Done).then_some(outcome)

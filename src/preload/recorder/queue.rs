@@ -12,10 +12,10 @@ use super::{Recorder, markers};
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::driver::{self, Driver};
-use crate::preload::failure::{self, Fault};
+use crate::preload::failure::{self, Fault, InFlight};
 use crate::preload::guard;
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{Handle, KernelLaunch, PER_THREAD_STREAM, Shape, Work};
+use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM, Shape, Work};
 
 /// Work between its call's start and return.
 pub struct Queued {
@@ -177,8 +177,7 @@ impl Recorder {
             .state
             .lanes
             .add(Lane::new(context, stream, self.thread));
-        let is_special = self.state.config.is_narrowed() || self.state.startup.launches_block();
-        let lane = Rc::new(OwnLane::new(lane, !is_special));
+        let lane = Rc::new(OwnLane::new(lane, !self.state.config.is_narrowed()));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
         }
@@ -207,12 +206,11 @@ impl Recorder {
         let mode = state.mode();
         // The driver's calls that queue or wait may be cancellation points.
         let _shield = (mode != Mode::Async).then(guard::Uncancellable::new);
-        let is_done = matches!(work, Work::BlockingTransfer)
-            || mode != Mode::Sync && self.is_blocking_launch(&queued.job);
-        lane.accept(*number);
+        let is_done = matches!(work, Work::BlockingTransfer);
         if mode == Mode::Markers && !is_done && queued.job.can_fault() {
             markers::mark(state, driver, lane, *number, queued.status);
         }
+        lane.accept(*number);
 
         if let Some(ahead) = queued.ahead.take() {
             if is_done {
@@ -269,11 +267,6 @@ impl Recorder {
         error::SUCCESS
     }
 
-    fn is_blocking_launch(&self, job: &Job) -> bool {
-        self.state.startup.launches_block()
-            && matches!(job, Job::Kernel(kernel) if !kernel.is_collective)
-    }
-
     #[cold]
     pub(super) fn refuse_work(
         &mut self,
@@ -286,7 +279,7 @@ impl Recorder {
         // error may be their own. Anything else never ran.
         let may_have_run = error::is_fatal(code)
             && (matches!(queued.job, Job::Transfer)
-                || self.state.startup.launches_block() && queued.job.is_launch());
+                || queued.job.is_launch() && self.state.startup.launches_may_block());
         match &queued.place {
             Some((lane, number)) if may_have_run => lane.accept(*number),
             Some((lane, _)) => lane.books().ledger.cancel(),
@@ -319,10 +312,14 @@ impl Queued {
         }
     }
 
-    /// A kernel launch whose arguments can still be read.
-    fn in_flight(&self, work: &Work) -> Option<(&'static Launchable, KernelLaunch)> {
-        match (&self.job, work) {
-            (Job::Kernel(kernel), Work::Kernel(launch)) => Some((kernel, *launch)),
+    fn in_flight(&self, work: &Work) -> Option<InFlight<'_>> {
+        match (&self.job, work, &self.place) {
+            (Job::Kernel(kernel), Work::Kernel(launch), Some((lane, number))) => Some(InFlight {
+                kernel,
+                launch: *launch,
+                lane,
+                number: *number,
+            }),
             _ => None,
         }
     }

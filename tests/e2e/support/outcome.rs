@@ -183,6 +183,14 @@ impl Outcome {
         failure
     }
 
+    /// NVIDIA's handles are pointers, so such a call would read freed memory. Needs the log.
+    #[track_caller]
+    pub fn assert_no_stale_handle(&self) {
+        let is_stale = |call: &Call| matches!(call.result, 201 | 400 | 709);
+        let stale = self.calls().into_iter().find(is_stale);
+        assert_eq!(stale.map(|call| call.name), None, "{self}");
+    }
+
     /// The driver's calls, in the order in which they returned. Needs [`super::Sim::log`].
     pub fn calls(&self) -> Vec<Call> {
         let call = |line: &str| {

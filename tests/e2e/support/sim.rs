@@ -62,6 +62,11 @@ impl Sim {
         self.driver("write_behind_fault_lands", lands)
     }
 
+    /// Whatever `CUDA_LAUNCH_BLOCKING` says at `cuInit`.
+    pub fn launch_blocking(self, blocks: bool) -> Self {
+        self.statement(format!("driver launch_blocking={blocks}"))
+    }
+
     /// How long a load takes when only PTX fits the device.
     pub fn ptx_compile_ms(self, millis: u64) -> Self {
         self.driver("ptx_compile_ms", millis)

@@ -9,6 +9,7 @@ pub struct Settings {
     pub version: i32,
     pub init_error: i32,
     pub write_behind_fault_lands: bool,
+    pub launch_blocking: Option<bool>,
     pub ptx_compile_time: Duration,
     pub log: Option<String>,
     pub devices: Vec<Device>,
@@ -181,6 +182,7 @@ fn parse(text: &str) -> Settings {
                     .millis("ptx_compile_ms")
                     .unwrap_or(all.ptx_compile_time);
                 all.write_behind_fault_lands |= fields.flag("write_behind_fault_lands");
+                all.launch_blocking = fields.take("launch_blocking").or(all.launch_blocking);
                 no_devices |= fields.flag("no_devices");
             }
             "device" => all.devices.push(device(all.devices.len(), &mut fields)),

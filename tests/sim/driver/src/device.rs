@@ -89,10 +89,8 @@ fn start() -> Vec<Device> {
     let mask =
         std::env::var_os("CUDA_VISIBLE_DEVICES").map(|mask| mask.to_string_lossy().into_owned());
     let visible = mask::visible(mask.as_deref(), &settings().devices);
-    launch::BLOCKING.store(
-        std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1"),
-        SeqCst,
-    );
+    let is_asked_for = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
+    launch::BLOCKING.store(settings().launch_blocking.unwrap_or(is_asked_for), SeqCst);
     if !visible.is_empty() {
         LIFE_CYCLE.store(0, SeqCst);
         // SAFETY: the handlers only store to an atomic, and the library is never unloaded.
