@@ -34,6 +34,7 @@ pub mod rig;
 mod sim;
 mod steps;
 mod symbols;
+mod time_outs;
 mod trace;
 
 pub use build::{cache, cudatrace_binary, cudatrace_library, output_of, repository, simulator};
@@ -41,7 +42,8 @@ pub use host::Host;
 pub use job::{Job, Running, Tracing};
 pub use modes::{MODES, python_on_driver};
 pub use outcome::{Call, Outcome, fit_schema, load_trace};
-pub use sim::{Device, Fault, Kernel, Sim};
+pub use sim::{BLOCKED, Device, Fault, Kernel, NOT_READY, Sim};
 pub use steps::{small_runtime, steps};
 pub use symbols::exports_of;
+pub use time_outs::with_enough_time;
 pub use trace::{exact_suspect, items, line_in, line_of, suspect_names, text};

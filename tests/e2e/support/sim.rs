@@ -2,6 +2,11 @@
 
 use std::fmt::{Display, Write};
 
+/// Under [`Sim::announce_waits`], printed when a call first blocks.
+pub const BLOCKED: &str = "cudasim: blocked\n";
+/// Under [`Sim::announce_waits`], printed when a query or a wait first finds unfinished work.
+pub const NOT_READY: &str = "cudasim: not ready\n";
+
 /// The default is driver 13.2 with one sm_75 device of 16 GiB.
 #[derive(Clone, Debug, Default)]
 pub struct Sim {
@@ -70,6 +75,11 @@ impl Sim {
     /// How long a load takes when only PTX fits the device.
     pub fn ptx_compile_ms(self, millis: u64) -> Self {
         self.driver("ptx_compile_ms", millis)
+    }
+
+    /// Prints [`NOT_READY`] and [`BLOCKED`]. What a program prints comes before its wait has begun.
+    pub fn announce_waits(self) -> Self {
+        self.driver("announce_waits", true)
     }
 
     pub fn device(self, device: Device) -> Self {
@@ -223,6 +233,11 @@ impl Kernel {
     /// Kernels that are their own peers finish in pairs.
     pub fn spins_until(self, peer: &str) -> Self {
         Self(with(self.0, "spins_until", peer))
+    }
+
+    /// Outlasts any number of queries, and ends once a call has blocked.
+    pub fn runs_until_a_call_blocks(self) -> Self {
+        Self(self.0 + " until_blocked")
     }
 
     pub fn never_finishes(self) -> Self {

@@ -11,6 +11,7 @@ pub struct Settings {
     pub write_behind_fault_lands: bool,
     pub launch_blocking: Option<bool>,
     pub ptx_compile_time: Duration,
+    pub announce_waits: bool,
     pub log: Option<String>,
     pub devices: Vec<Device>,
     pub faults: Vec<Fault>,
@@ -50,6 +51,7 @@ pub struct Kernel {
     pub duration: Option<Duration>,
     pub spins_until: Option<String>,
     pub forever: bool,
+    pub until_blocked: bool,
     pub registers: Option<u32>,
     pub shared_bytes: Option<u32>,
     pub parameter_sizes: Option<Vec<usize>>,
@@ -183,6 +185,7 @@ fn parse(text: &str) -> Settings {
                     .unwrap_or(all.ptx_compile_time);
                 all.write_behind_fault_lands |= fields.flag("write_behind_fault_lands");
                 all.launch_blocking = fields.take("launch_blocking").or(all.launch_blocking);
+                all.announce_waits |= fields.flag("announce_waits");
                 no_devices |= fields.flag("no_devices");
             }
             "device" => all.devices.push(device(all.devices.len(), &mut fields)),
@@ -253,6 +256,7 @@ fn kernel(fields: &mut Fields) -> Kernel {
         duration: fields.millis("ms"),
         spins_until: fields.take("spins_until"),
         forever: fields.flag("forever"),
+        until_blocked: fields.flag("until_blocked"),
         registers: fields.take("registers"),
         shared_bytes: fields.take("shared"),
         parameter_sizes: fields.take("params").map(sizes),

@@ -4,6 +4,7 @@
 //! context has unfinished work. So only scripted kernels, waits and callbacks ever form a queue.
 
 use crate::context::{self, Context};
+use crate::milestone::{BLOCKED, FOUND_UNFINISHED};
 use crate::prelude::*;
 use crate::stream::Stream;
 use sim_common::settings::Fault;
@@ -294,6 +295,7 @@ pub fn query(context: Context, done: impl Fn() -> bool) -> Status {
         let mut queues = advanced();
         finished = done();
         if !finished {
+            FOUND_UNFINISHED.reach();
             reveal(&mut queues, |queue| queue.stream.context() == context);
         }
     }
@@ -304,7 +306,10 @@ pub fn query(context: Context, done: impl Fn() -> bool) -> Status {
 pub fn wait(context: Context, done: impl Fn() -> bool) -> Status {
     loop {
         match query(context, &done) {
-            Err(NOT_READY) => std::thread::sleep(POLL),
+            Err(NOT_READY) => {
+                BLOCKED.reach();
+                std::thread::sleep(POLL);
+            }
             status => return status.inspect_err(|_| context.print_device_text()),
         }
     }

@@ -161,7 +161,10 @@ impl Image {
                     version <= newest_ptx(settings().version),
                     UNSUPPORTED_PTX_VERSION,
                 )?;
-                std::thread::sleep(settings().ptx_compile_time);
+                if !settings().ptx_compile_time.is_zero() {
+                    crate::milestone::BLOCKED.reach();
+                    std::thread::sleep(settings().ptx_compile_time);
+                }
                 Ok(())
             }
         }

@@ -21,6 +21,7 @@ mod launch;
 mod logs;
 mod mask;
 mod memory;
+mod milestone;
 mod module;
 mod resolver;
 mod script;

@@ -3,6 +3,7 @@
 use crate::engine::{self, Work};
 use crate::function::Code;
 use crate::launch::Launch;
+use crate::milestone::BLOCKED;
 use crate::prelude::*;
 use crate::stream::Stream;
 
@@ -98,6 +99,9 @@ pub fn run(stream: Stream, code: &Code, matches: &Matches) {
         }
         if kernel.forever {
             engine::submit(stream, Work::Until(Arc::new(|| false)));
+        }
+        if kernel.until_blocked {
+            engine::submit(stream, Work::Until(Arc::new(|| BLOCKED.is_reached())));
         }
         if kernel.spins_until.is_some() {
             // Kernels that are their own peers meet in pairs, as the two ranks of a collective do.
