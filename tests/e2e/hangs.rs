@@ -1,5 +1,7 @@
 //! Hang reports, after a time-out and on request. The job carries on.
 
+use std::time::Instant;
+
 use serde_json::Value;
 
 use crate::support::*;
@@ -13,7 +15,8 @@ fn scenario(arguments: &[&str]) -> Job {
 }
 
 fn spinning(job: Job) -> Job {
-    job.sim(Sim::new().kernel(Kernel::named("spinner").spins_until("peer")))
+    let spinner = Kernel::named("spinner").spins_until("peer");
+    job.sim(Sim::new().kernel(spinner).announce_waits())
         .env("CUDATRACE_WAIT_LIMIT", "0.1")
 }
 
@@ -24,15 +27,26 @@ fn release(running: Running) -> Outcome {
     run
 }
 
-fn until_reported(job: Job) -> Running {
-    let running = job.env(TIMEOUT, "1").spawn(Tracing::Preloaded);
-    running.wait_for_output(REPORTED);
-    running
+/// Nothing if the job took a whole time-out to print `stuck`: the first report could then rightly
+/// be about an earlier call.
+fn reported_after(seconds: u64, job: &Job, stuck: &str) -> Option<Running> {
+    let job = job.clone().env(TIMEOUT, seconds.to_string());
+    let started = Instant::now();
+    let running = job.spawn(Tracing::Preloaded);
+    running.wait_for_output(stuck);
+    (started.elapsed().as_secs() < seconds).then(|| {
+        running.wait_for_output(REPORTED);
+        running
+    })
+}
+
+fn until_reported(job: Job, stuck: &str) -> Running {
+    with_enough_time(1, |seconds| reported_after(seconds, &job, stuck))
 }
 
 /// For a job that will not end.
-fn first_report(job: Job) -> Value {
-    let running = until_reported(job);
+fn first_report(job: Job, stuck: &str) -> Value {
+    let running = until_reported(job, stuck);
     running.signal(libc::SIGKILL);
     running.wait().failure()
 }
@@ -52,7 +66,14 @@ fn has_function(call: &Value, name: &str) -> bool {
 #[test]
 fn a_blocked_program_is_reported_once_and_carries_on() {
     for mode in MODES {
-        let run = release(until_reported(scenario(&["blocked"]).in_mode(mode)));
+        let job = scenario(&["blocked"]).in_mode(mode);
+        let run = with_enough_time(1, |seconds| {
+            let running = reported_after(seconds, &job, BLOCKED)?;
+            let released = Instant::now();
+            let run = release(running);
+            // An ending that takes a whole time-out may rightly get a report of its own.
+            (released.elapsed().as_secs() < seconds).then_some(run)
+        });
         let failure = run.failure();
         assert_spinner_hangs(&failure, "hang-timeout");
         assert_eq!(failure["api"], "cuStreamSynchronize");
@@ -63,7 +84,8 @@ fn a_blocked_program_is_reported_once_and_carries_on() {
 
 #[test]
 fn a_thread_in_our_own_wait_has_its_stack() {
-    let failure = first_report(scenario(&["blocked"]).env("CUDATRACE_WAIT_LIMIT", "3600"));
+    let job = scenario(&["blocked"]).env("CUDATRACE_WAIT_LIMIT", "3600");
+    let failure = first_report(job, NOT_READY);
     assert_spinner_hangs(&failure, "hang-timeout");
     assert_eq!(failure["api"], "cuLaunchKernel");
     assert!(has_function(&failure["call"], "get_stuck"));
@@ -77,9 +99,8 @@ fn a_program_that_polls_is_reported_however_seldom_it_asks() {
         ("async", "1"),
         ("async", "700"),
     ] {
-        let run = release(until_reported(
-            scenario(&["polling", pause_ms]).in_mode(mode),
-        ));
+        let job = scenario(&["polling", pause_ms]).in_mode(mode);
+        let run = release(until_reported(job, NOT_READY));
         assert_spinner_hangs(&run.failure(), "hang-timeout");
     }
 }
@@ -90,7 +111,7 @@ fn a_report_can_be_asked_for() {
         let running = scenario(&["blocked"])
             .in_mode(mode)
             .spawn(Tracing::Preloaded);
-        running.wait_for_output("launched");
+        running.wait_for_output(BLOCKED);
         let asked = Job::cudatrace(["hang", "--wait", "50"])
             .arg(running.dir())
             .untraced();
@@ -119,7 +140,7 @@ fn a_request_does_not_blame_the_gpu_for_a_program_that_is_stuck_on_the_host() {
 
 #[test]
 fn no_signal_is_taken() {
-    let run = release(until_reported(scenario(&["signals"])));
+    let run = release(until_reported(scenario(&["signals"]), BLOCKED));
     assert_eq!(run.stdout, "launched\nfinished\n");
 }
 
@@ -128,37 +149,42 @@ fn every_python_thread_has_its_line() {
     let script = "import os, threading, time
 from ctypes_driver import *
 def release():
-    while not os.path.exists('release'): time.sleep(0.01)
+    while not os.path.exists('release'): looping.set(); time.sleep(0.01)
     stream = ctypes.c_void_p()
     cuda.cuCtxSetCurrent(context)
     cuda.cuStreamCreate(ctypes.byref(stream), 1)
     cuda.cuLaunchKernel(load('peer'), 1, 1, 1, 1, 1, 1, 0, stream, None, None)
+looping = threading.Event()
 threading.Thread(target=release).start()
+looping.wait()
 launch(load('spinner'))
 WAIT
 print('finished')
 ";
-    for wait in [
-        "cuda.cuCtxSynchronize()",
-        "while cuda.cuStreamQuery(None): time.sleep(0.01)",
+    for (wait, stuck) in [
+        ("cuda.cuCtxSynchronize()", BLOCKED),
+        (
+            "while cuda.cuStreamQuery(None): time.sleep(0.01)",
+            NOT_READY,
+        ),
     ] {
         let job = spinning(python_on_driver(&script.replace("WAIT", wait))).in_mode("async");
-        let run = release(until_reported(job));
-        let failure = run.assert_stderr_has("script.py:11").failure();
+        let run = release(until_reported(job, stuck));
+        let failure = run.assert_stderr_has("script.py:13").failure();
         assert_spinner_hangs(&failure, "hang-timeout");
-        assert_eq!(line_in(&failure["suspects"][0], "script.py"), Some(10));
+        assert_eq!(line_in(&failure["suspects"][0], "script.py"), Some(12));
         let threads = items(&failure["facts"]["hang"]["threads"]).iter();
         let mut lines: Vec<_> = threads
             .filter_map(|it| line_in(&it["call"], "script.py"))
             .collect();
         lines.sort();
-        assert_eq!(lines, [4, 11]);
+        assert_eq!(lines, [4, 13]);
     }
 }
 
 fn assert_compiles(job: Job, name: &str) {
-    let failure =
-        first_report(job.sim(Sim::new().device(Device::sm(86)).ptx_compile_ms(3_600_000)));
+    let sim = Sim::new().device(Device::sm(86)).ptx_compile_ms(3_600_000);
+    let failure = first_report(job.sim(sim.announce_waits()), BLOCKED);
     assert_eq!(failure["diagnosis"]["cause"], "hang");
     let summary = text(&failure["diagnosis"]["summary"]);
     assert!(
@@ -190,8 +216,10 @@ fn progress_and_idleness_are_not_hangs() {
     cases.extend(MODES.map(|mode| (mode, vec!["short_waits"])));
     cases.extend(MODES.map(|mode| (mode, vec!["idle"])));
     let start = |(mode, arguments): &(&str, Vec<&str>)| {
-        let job = scenario(arguments).in_mode(mode).env(TIMEOUT, "2");
-        job.sim(Sim::new().kernel(Kernel::named("slow").takes_ms(100)))
+        // Each case lasts 8 s. The time-out is long because a job that loses its core for that
+        // long does look hung.
+        let job = scenario(arguments).in_mode(mode).env(TIMEOUT, "5");
+        job.sim(Sim::new().kernel(Kernel::named("slow").takes_ms(200)))
             .spawn(Tracing::Preloaded)
     };
     let all: Vec<_> = cases.iter().map(start).collect();

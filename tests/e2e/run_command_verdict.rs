@@ -78,9 +78,12 @@ fn only_this_runs_traces_and_other_hosts_new_ones_count() {
 #[test]
 fn a_stuck_job_answers_hang_and_keeps_running() {
     let stuck = Sim::new().kernel(Kernel::named("scale_rows").never_finishes());
-    let running = script("exec $0", stuck).spawn(Tracing::Run(&["--mode", "async"]));
-    running.wait_for_output("launched");
-    let asked = Job::cudatrace(["hang"]).arg(running.dir()).untraced();
+    let running =
+        script("exec $0", stuck.announce_waits()).spawn(Tracing::Run(&["--mode", "async"]));
+    running.wait_for_output(BLOCKED);
+    let asked = Job::cudatrace(["hang", "--wait", "50"])
+        .arg(running.dir())
+        .untraced();
     asked
         .assert_success()
         .assert_stdout_has("3 x scale_rows")

@@ -2,12 +2,15 @@
 #include "scenario.h"
 #include <signal.h>
 
+static pthread_barrier_t releaser_is_ready;
+
 static int is_released(void) { return access("release", F_OK) == 0; }
 
 /* The test makes the file once it has seen the report. */
 static void *release(void *context) {
     CHECK(cuCtxSetCurrent(context));
     CUfunction peer = load_kernel("peer");
+    pthread_barrier_wait(&releaser_is_ready);
     while (!is_released()) usleep(10000);
     CHECK(LAUNCH(peer, new_stream(1)));
     return NULL;
@@ -19,7 +22,10 @@ static pthread_t get_stuck(void) {
     CUfunction spinner = load_kernel("spinner");
     CHECK(LAUNCH(load_kernel("finished"), NULL));
     CHECK(cuStreamSynchronize(NULL));
+    pthread_barrier_init(&releaser_is_ready, NULL, 2);
     pthread_t releaser = start_thread(release, context);
+    /* A report names the oldest call in progress, which must not be the releaser's. */
+    pthread_barrier_wait(&releaser_is_ready);
     CHECK(LAUNCH(spinner, NULL));
     puts("launched");
     return releaser;
@@ -86,7 +92,7 @@ static void short_waits(void) {
 static void idle(void) {
     CHECK(LAUNCH(load_kernel("nccl_slow"), NULL));
     cuStreamQuery(NULL);
-    sleep(4);
+    sleep(8);
 }
 
 static void stuck_on_the_host(void) {
