@@ -83,8 +83,12 @@ assert len(called) == 20
 
 #[test]
 fn a_long_kernel_is_exact_whether_or_not_it_outlasts_the_wait() {
-    for (limit, api) in [(FOR_EVER, "cuLaunchKernel"), ("0.01", "cuCtxSynchronize")] {
-        let sim = Sim::new().kernel(Kernel::named("bad").takes_ms(1000));
+    let bad = || Kernel::named("bad");
+    for (kernel, limit, api) in [
+        (bad().takes_ms(1000), FOR_EVER, "cuLaunchKernel"),
+        (bad().runs_until_a_call_blocks(), "0.01", "cuCtxSynchronize"),
+    ] {
+        let sim = Sim::new().kernel(kernel);
         let job = scenario(&["fault_alone"], sim.fault(Fault::kernel("bad")), limit);
         let failure = job.preloaded().assert_success().failure();
         assert_eq!(exact_suspect(&failure)["kernel"]["name"], "bad");

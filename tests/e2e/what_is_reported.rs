@@ -18,12 +18,12 @@ fn assert_silent(run: &Outcome) {
 
 /// Steps, the simulator that makes them fail, and a line that shows that they did.
 fn provoked_errors() -> Vec<(&'static str, Sim, &'static str)> {
-    let slow = Kernel::named("nccl").takes_ms(300);
+    let unfinished = Kernel::named("nccl").runs_until_a_call_blocks();
     let refusing = |code| small_gpus().fail("cuMemHostRegister", code);
     vec![
         (
             "kernel=nccl launch query sync",
-            small_gpus().kernel(slow),
+            small_gpus().kernel(unfinished),
             "query 600",
         ),
         (
