@@ -40,7 +40,10 @@ fn gpus(capabilities: &[u32]) -> Sim {
 
 /// The result, having checked that the status follows it.
 fn checkup(job: Job) -> Value {
-    let run = job.arg("--json").untraced();
+    result_of(&job.arg("--json").untraced())
+}
+
+fn result_of(run: &Outcome) -> Value {
     let result: Value = serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("{run}"));
     assert_eq!(run.code(), i32::from(result["will_fail"] == true), "{run}");
     result
@@ -48,7 +51,11 @@ fn checkup(job: Job) -> Value {
 
 #[track_caller]
 fn assert_finds(job: Job, cause: &str, will_fail: bool, words: &str) {
-    let result = checkup(job);
+    assert_only_finding(&checkup(job), cause, will_fail, words);
+}
+
+#[track_caller]
+fn assert_only_finding(result: &Value, cause: &str, will_fail: bool, words: &str) {
     let [finding] = &result["findings"].as_array().unwrap()[..] else {
         panic!("not one finding: {result:#}");
     };
@@ -197,7 +204,7 @@ fn a_driver_that_cannot_start_is_explained() {
 fn a_driver_that_crashes_or_hangs_does_not_take_the_check_with_it() {
     let with_init = |body: &str| {
         let source = format!(
-            "#include <signal.h>\n#include <unistd.h>\nint cuInit(unsigned flags) {{ return {body}; }}\n"
+            "#include <fcntl.h>\n#include <signal.h>\n#include <unistd.h>\nint cuInit(unsigned flags) {{ return {body}; }}\n"
         );
         let driver = std::fs::read(Host::inline("broken.c", &source).library()).unwrap();
         doctor()
@@ -210,12 +217,17 @@ fn a_driver_that_crashes_or_hangs_does_not_take_the_check_with_it() {
         true,
         "crashed in cuInit",
     );
-    assert_finds(
-        with_init("pause()").args(["--timeout", "3"]),
-        "hang",
-        true,
-        "within 3 s, in cuInit",
-    );
+    let hanging = with_init(r#"creat("reached", 0600), pause()"#).arg("--json");
+    // The time-out also applies to Python, and to the probe on its way to `cuInit`.
+    let (seconds, run) = with_enough_time(3, |seconds| {
+        let run = hanging
+            .clone()
+            .arg(format!("--timeout={seconds}"))
+            .untraced();
+        run.dir().join("reached").exists().then_some((seconds, run))
+    });
+    let words = format!("within {seconds} s, in cuInit");
+    assert_only_finding(&result_of(&run), "hang", true, &words);
     let garbled = doctor()
         .file("lib/libcuda.so.1", "words")
         .library_path("lib");
