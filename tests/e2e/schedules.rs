@@ -17,6 +17,8 @@ use crate::support::*;
 const SCHEDULES_PER_PROCESS: u64 = 20;
 const STREAMS_PER_DEVICE: u64 = 6;
 const SETTINGS: [&str; 5] = ["sync", "async", "markers", "sync --only", "sync --after"];
+const AMPLE_WAIT: &str = "5";
+const SHORT_WAIT: &str = "0.004";
 
 const ACTIONS: [(&str, u64); 15] = [
     ("launch", 24),
@@ -71,6 +73,19 @@ struct Schedule {
     /// The faulting kernel; nothing when a copy faults.
     culprit: Option<String>,
     device: u64,
+    /// Up to the fault, nothing overlaps and `sync` mode waits for everything.
+    is_orderly: bool,
+    /// Up to the fault, a kernel takes time, and so may outlast a short wait limit.
+    has_slow_kernel: bool,
+    faults_in_plain_launch: bool,
+}
+
+#[derive(Default)]
+struct Tally {
+    all: u64,
+    exact: u64,
+    /// Those that had to be exact, however the threads were scheduled.
+    bound_to_be_exact: u64,
 }
 
 impl Schedule {
@@ -86,6 +101,9 @@ impl Schedule {
             in_turns,
             culprit: None,
             device: 0,
+            is_orderly: in_turns || threads == 1,
+            has_slow_kernel: false,
+            faults_in_plain_launch: false,
         };
         for step in 0..length {
             let stream = streams[dice.below(streams.len() as u64) as usize];
@@ -100,7 +118,12 @@ impl Schedule {
             let picked = if dice.one_in(2) { "picked" } else { "passed" };
             let is_launch = matches!(action, "launch" | "graph");
             let name = is_launch.then(|| format!("{kind}_{picked}_{index}_step{step}_"));
+            if step <= faulting_step {
+                schedule.is_orderly &= action != "callback" && !(is_launch && kind == "nccl");
+                schedule.has_slow_kernel |= is_launch && kind != "quick";
+            }
             if step == faulting_step {
+                schedule.faults_in_plain_launch = action == "launch";
                 schedule.culprit = name.clone();
                 schedule.device = stream / STREAMS_PER_DEVICE;
             }
@@ -115,8 +138,13 @@ impl Schedule {
         schedule
     }
 
+    fn is_bound_to_be_exact(&self, setting: &str, wait_limit: &str) -> bool {
+        let waits_succeed = wait_limit == AMPLE_WAIT || !self.has_slow_kernel;
+        setting == "sync" && self.is_orderly && self.faults_in_plain_launch && waits_succeed
+    }
+
     /// Whether the failure is exact, or what is wrong with it.
-    fn judge(&self, failure: &Value, setting: &str) -> Result<bool, String> {
+    fn judge(&self, failure: &Value, setting: &str, wait_limit: &str) -> Result<bool, String> {
         let (suspects, names) = (items(&failure["suspects"]), suspect_names(failure));
         let is_exact = failure["attribution"] == "exact";
         let other_work = items(&failure["facts"]["other_work"]);
@@ -135,6 +163,8 @@ impl Schedule {
             "the culprit is missing"
         } else if is_exact && (self.culprit.is_none() || names.len() != 1) {
             "exact is wrong"
+        } else if !is_exact && self.is_bound_to_be_exact(setting, wait_limit) {
+            "a launch that ran alone is only a candidate"
         } else if suspects.iter().any(|it| it["device"] != self.device) {
             "a launch on the healthy device is suspected"
         } else if setting == "markers" && per_stream.values().any(|launches| *launches > 2) {
@@ -149,8 +179,8 @@ impl Schedule {
     }
 }
 
-/// Runs one process's schedules, and gives its setting and how many were exact.
-fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
+/// Runs one process's schedules, and gives its setting and its counts.
+fn run_process(host: &Job, seed: u64) -> (&'static str, Tally) {
     let mut dice = Dice::new(seed);
     let setting = SETTINGS[seed as usize % SETTINGS.len()];
     let schedules: Vec<_> = (0..SCHEDULES_PER_PROCESS)
@@ -175,13 +205,11 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
             false => fault,
         });
     }
+    let wait_limit = dice.weighted(&[(AMPLE_WAIT, 2), (SHORT_WAIT, 1)]);
     let job = (host.clone().sim(sim))
         .stdin(String::from_iter(schedules.iter().map(|it| &*it.script)))
         .env("CUDATRACE_MODE", setting.split(' ').next().unwrap())
-        .env(
-            "CUDATRACE_WAIT_LIMIT",
-            dice.weighted(&[("5", 2), ("0.004", 1)]),
-        )
+        .env("CUDATRACE_WAIT_LIMIT", wait_limit)
         .env("CUDATRACE_NO_REDACT", "1")
         .env("CUDATRACE_QUIET", "1");
     let run = match setting {
@@ -199,10 +227,18 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, u64) {
         .collect();
     assert_eq!(faults.len(), schedules.len(), "seed {seed}, {setting}");
     let exact = schedules.iter().zip(faults).filter(|(schedule, fault)| {
-        let verdict = schedule.judge(fault, setting);
+        let verdict = schedule.judge(fault, setting, wait_limit);
         verdict.unwrap_or_else(|why| panic!("seed {seed}, {setting}: {why}"))
     });
-    (setting, exact.count() as u64)
+    let bound = schedules
+        .iter()
+        .filter(|it| it.is_bound_to_be_exact(setting, wait_limit));
+    let tally = Tally {
+        all: SCHEDULES_PER_PROCESS,
+        exact: exact.count() as u64,
+        bound_to_be_exact: bound.count() as u64,
+    };
+    (setting, tally)
 }
 
 #[test]
@@ -219,18 +255,20 @@ fn the_culprit_is_always_a_suspect_and_exact_is_never_wrong() {
     let work = || {
         let indices = std::iter::repeat_with(|| started.fetch_add(1, Relaxed));
         for index in indices.take_while(|index| *index < processes) {
-            let (setting, exact) = run_process(&host, first_seed + index);
+            let (setting, tally) = run_process(&host, first_seed + index);
             let mut totals = totals.lock().unwrap();
-            let total = totals.entry(setting).or_insert((0, 0));
-            *total = (total.0 + exact, total.1 + SCHEDULES_PER_PROCESS);
+            let total: &mut Tally = totals.entry(setting).or_default();
+            total.all += tally.all;
+            total.exact += tally.exact;
+            total.bound_to_be_exact += tally.bound_to_be_exact;
         }
     };
     // A schedule sleeps for much of its time.
     std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(work))));
 
-    for (setting, (exact, all)) in totals.into_inner().unwrap() {
-        println!("{setting}: {exact} of {all} exact");
-        // Saying "candidates" every time would pass all the other checks.
-        assert!(setting != "sync" || all < 40 || exact * 10 >= all * 3);
+    for (setting, total) in totals.into_inner().unwrap() {
+        println!("{setting}: {} of {} exact", total.exact, total.all);
+        // Without such schedules, saying "candidates" every time would pass. The seeds alone decide.
+        assert!(setting != "sync" || total.all < 40 || total.bound_to_be_exact > 0);
     }
 }
