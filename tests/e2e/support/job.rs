@@ -1,6 +1,6 @@
 //! A command, and the surroundings that it runs in.
 
-use super::build::{cache, cudatrace_binary, cudatrace_library, simulator};
+use super::build::{cache, cudatrace_binary, cudatrace_library, output_of, simulator};
 use super::{Outcome, Sim, sim};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
@@ -8,6 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
@@ -157,6 +158,8 @@ impl Job {
 
     /// Starts the job, for tests that watch or signal it while it runs.
     pub fn spawn(&self, tracing: Tracing) -> Running {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(keep_our_settings_from_jobs);
         let scratch = tempfile::Builder::new().prefix("e2e-").tempdir().unwrap();
         let child = self.command_in(scratch.path(), tracing).spawn();
         let child =
@@ -285,7 +288,12 @@ fn stage(root: &Path, path: PathBuf) -> PathBuf {
         let (original, copy) = (file.canonicalize().unwrap(), in_stage(file));
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         if !copy.exists() && fs::hard_link(&original, &copy).is_err() {
-            fs::copy(&original, &copy).unwrap();
+            // A child that another test forks would inherit our open file, and make it too busy to run.
+            output_of(
+                Command::new("cp")
+                    .arg("--preserve=mode")
+                    .args([&original, &copy]),
+            );
         }
     };
     match fs::read_dir(&path) {
@@ -300,6 +308,25 @@ fn stage(root: &Path, path: PathBuf) -> PathBuf {
         Err(_) => bring(&path),
     }
     in_stage(&path)
+}
+
+/// A core file would count among a job's files, and a shell cannot trap a signal that it inherits
+/// as ignored, as it would under `nohup`.
+#[allow(unsafe_code)]
+fn keep_our_settings_from_jobs() {
+    extern "C" fn do_nothing(_: i32) {}
+    let none = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to a live value, and the handler touches nothing.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &none);
+        // We go on surviving a hang-up, but a handler does not last through `exec`.
+        if libc::signal(libc::SIGHUP, do_nothing as *const () as usize) == libc::SIG_DFL {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+        }
+    }
 }
 
 #[allow(unsafe_code)]
