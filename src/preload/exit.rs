@@ -128,12 +128,11 @@ fn conclude(state: &State, ending: Ending) {
         _ if ending == Ending::Exit(0) || reporter.has_seen_fault => None,
         None => state
             .tolerated
-            .take_likeliest(state)
+            .take_likeliest(state, |_| true)
             .or_else(|| failure::silent_failure(state, &mut reporter)),
-        Some((time_us, code)) => state
-            .tolerated
-            .take_likeliest(state)
-            .filter(|later| later.failure.time_us > time_us && later.failure.error.code != code),
+        Some((time_us, code)) => state.tolerated.take_likeliest(state, |later| {
+            later.time_us > time_us && later.error.code != code
+        }),
     };
     match unexplained {
         Some(incident) => reporter.publish(state, incident),

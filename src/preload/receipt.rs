@@ -33,6 +33,7 @@ pub fn leave(state: &State, reporter: &Reporter, ended: bool) {
             .as_ref()
             .map(|path| path.to_string_lossy().into_owned()),
         failed: !reporter.trace.failures.is_empty(),
+        unreported: state.tolerated.latest(),
         unwatched: if ended {
             coverage::gaps(&coverage::cuda_users())
         } else {

@@ -38,7 +38,18 @@ pub fn headline(failure: &Failure) -> String {
         Certainty::Likely => "likely",
         Certainty::Unknown => "cause unknown",
     };
-    format!("{} ({certainty})", inert(&summary))
+    format!("{}{} ({certainty})", reservation(failure), inert(&summary))
+}
+
+/// The certainty is about the error. Where there is a sign that the process died of something else,
+/// the first line must not pass for the reason.
+fn reservation(failure: &Failure) -> &'static str {
+    match failure.trigger {
+        Trigger::ProcessFailed if failure.facts.worked_afterwards => {
+            "earlier, and perhaps unrelated: "
+        }
+        _ => "",
+    }
 }
 
 pub fn is_hang(failure: &Failure) -> bool {

@@ -66,5 +66,12 @@ records! {
         /// Failures were reported, whether or not a trace could be written.
         pub failed: bool,
         pub unwatched: Vec<Gap>,
+        /// The latest error that the process seemed to get over, or that it ended well in spite of.
+        pub unreported: Option<UnreportedError>,
+    }
+
+    pub struct UnreportedError {
+        pub api: String,
+        pub code: i32,
     }
 }

@@ -57,7 +57,7 @@ fn provoked_errors() -> Vec<(&'static str, Sim, &'static str)> {
             "register 801",
         ),
         (
-            "thread=allocate=2000 launch",
+            "thread=allocate=2000 launch=100",
             small_gpus(),
             "thread=allocate=2000 2",
         ),

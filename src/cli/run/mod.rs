@@ -80,6 +80,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         console::tell(&verdict::of_run(
             folder,
             after.changed_since(&before),
+            !status.success(),
             console::stderr_takes_colour(),
         ));
     }

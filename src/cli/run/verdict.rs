@@ -5,15 +5,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::config::Redaction;
+use crate::cuda::error;
 use crate::report::job::Job;
 use crate::report::text::{counted, inert, number, short_path};
 use crate::trace::redact::Redactor;
-use crate::trace::{Receipt, read};
+use crate::trace::{Receipt, UnreportedError, read};
 
 /// `new_files` are the traces that appeared in the output folder during the run.
 pub fn of_run<'a>(
     receipt_folder: Option<&Path>,
     new_files: impl Iterator<Item = &'a PathBuf>,
+    command_failed: bool,
     colour: bool,
 ) -> String {
     let receipts = receipt_folder.map(receipts_in).unwrap_or_default();
@@ -54,7 +56,7 @@ pub fn of_run<'a>(
     match (job.root(), receipt_folder) {
         (Some(_), _) => lost + &job.verdict(colour),
         _ if !lost.is_empty() => lost,
-        (None, Some(_)) => format!("cudatrace: {}\n", inert(&all_clear(&receipts))),
+        (None, Some(_)) => format!("cudatrace: {}\n", inert(&all_clear(&receipts, command_failed))),
         (None, None) => "cudatrace: no trace was written; launches were not counted, for lack of a temporary folder\n".into(),
     }
 }
@@ -67,7 +69,7 @@ fn receipts_in(folder: &Path) -> Vec<Receipt> {
         .collect()
 }
 
-fn all_clear(receipts: &[Receipt]) -> String {
+fn all_clear(receipts: &[Receipt], command_failed: bool) -> String {
     if receipts.is_empty() {
         return "0 launches checked; no process on this host was seen to use CUDA".into();
     }
@@ -88,6 +90,8 @@ fn all_clear(receipts: &[Receipt]) -> String {
     }) {
         line += &format!(" ({} not seen to finish)", number(unconfirmed));
     }
+    let mut unreported = receipts.iter().filter_map(|it| it.unreported.as_ref());
+    let unreported = unreported.next().filter(|_| command_failed);
     let mut gaps = receipts.iter().flat_map(|receipt| &receipt.unwatched);
     match gaps.find(|gap| gap.launches_may_be_missed) {
         Some(gap) => {
@@ -101,7 +105,14 @@ fn all_clear(receipts: &[Receipt]) -> String {
                 gap.what
             );
         }
-        None => line += ", no failure",
+        None if unreported.is_none() => line += ", no failure",
+        None => {}
+    }
+    if let Some(UnreportedError { api, code }) = unreported {
+        line += &format!(
+            "; the command failed, and {api} had returned {} ({code}), which the program seemed to get over",
+            error::description(*code)
+        );
     }
     if let cut_short @ 1.. = total(|receipt| (!receipt.ended).into()) {
         line += &format!(
@@ -128,9 +139,12 @@ mod tests {
 
     #[test]
     fn launches_add_up_over_processes() {
-        assert_eq!(all_clear(&[receipt(1, 1)]), "1 launch checked, no failure");
         assert_eq!(
-            all_clear(&[receipt(4000, 4000), receipt(112, 110)]),
+            all_clear(&[receipt(1, 1)], true),
+            "1 launch checked, no failure"
+        );
+        assert_eq!(
+            all_clear(&[receipt(4000, 4000), receipt(112, 110)], false),
             "4,112 launches checked in 2 processes (2 not seen to finish), no failure"
         );
     }
@@ -148,7 +162,7 @@ mod tests {
             ..receipt(3, 3)
         };
         assert_eq!(
-            all_clear(&[receipt]),
+            all_clear(&[receipt], false),
             "3 launches checked, but others may have been missed (a private loader); \
              the count may be short, as 1 process did not exit normally"
         );

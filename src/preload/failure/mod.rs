@@ -9,6 +9,7 @@ mod need;
 mod pointers;
 mod progress;
 mod publish;
+mod recovery;
 pub mod suspects;
 mod tolerated;
 
