@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::cuda::{CodeKind, Target, kernel_name};
-use crate::trace::{Call, Kernel};
+use crate::trace::{Call, Kernel, NativeFrame, OwnFrames, PythonFrame};
 
 pub fn number(value: impl Into<u128>) -> String {
     let digits = value.into().to_string();
@@ -83,29 +83,34 @@ pub fn short_name(kernel: &Kernel) -> String {
 
 /// The innermost line of the user's own code, or failing that the nearest thing to it.
 pub fn place(call: &Call) -> Option<String> {
-    let python = &call.python_stack;
-    if let Some(frame) = python
-        .iter()
-        .rfind(|frame| !frame.installed)
-        .or(python.last())
-    {
-        return Some(format!(
-            "{}:{} in {}",
-            frame.file, frame.line, frame.function
-        ));
-    }
-    call.native_stack.iter().rev().find_map(|frame| {
+    let python_line = |it: &PythonFrame| format!("{}:{} in {}", it.file, it.line, it.function);
+    let own = OwnFrames::in_python(&call.python_stack).map(|own| own.on_one_line(python_line));
+    own.or_else(|| call.python_stack.last().map(python_line))
+        .or_else(|| native_place(&call.native_stack))
+}
+
+fn native_place(stack: &[NativeFrame]) -> Option<String> {
+    let name = |frame: &NativeFrame| Some(kernel_name::function_name(frame.function.as_deref()?));
+    let own = stack.iter().rev().filter(|frame| {
         let library = frame.library.as_deref().map(file_name);
-        let function = kernel_name::function_name(frame.function.as_deref()?);
-        if library.is_some_and(|name| name.starts_with("libcuda")) || is_inside_cuda(&function) {
-            return None;
-        }
-        Some(match (&frame.file, frame.line, library) {
+        !library.is_some_and(|name| name.starts_with("libcuda"))
+            && name(frame).is_some_and(|function| !is_inside_cuda(&function))
+    });
+    let line = |frame: &NativeFrame| {
+        let function = name(frame).unwrap_or_default();
+        match (
+            &frame.file,
+            frame.line,
+            frame.library.as_deref().map(file_name),
+        ) {
             (Some(file), Some(line), _) => format!("{file}:{line} in {function}"),
             (_, _, Some(library)) => format!("{function} in {library}"),
             _ => function,
-        })
-    })
+        }
+    };
+    let innermost = own.clone().next()?;
+    let with_source = OwnFrames::in_native(own).filter(|_| innermost.file.is_some());
+    Some(with_source.map_or_else(|| line(innermost), |own| own.on_one_line(line)))
 }
 
 /// A static runtime's frames belong to the file that it is linked into.
@@ -128,7 +133,6 @@ pub fn shell_word(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::NativeFrame;
 
     #[test]
     fn quantities_read_naturally() {
@@ -144,6 +148,24 @@ mod tests {
     fn a_shell_word_stays_one_word() {
         assert_eq!(shell_word("kns=fill"), "kns=fill");
         assert_eq!(shell_word("a'; $(b)"), r"'a'\''; $(b)'");
+    }
+
+    #[test]
+    fn a_place_in_a_helper_comes_with_its_caller() {
+        let frame = |file: &str| PythonFrame {
+            file: file.into(),
+            line: 1,
+            function: "f".into(),
+            installed: false,
+        };
+        let call = Call {
+            python_stack: ["main.py", "model.py", "cu.py", "cu.py"].map(frame).into(),
+            ..Call::default()
+        };
+        assert_eq!(
+            place(&call).unwrap(),
+            "cu.py:1 in f, called from model.py:1 in f"
+        );
     }
 
     #[test]

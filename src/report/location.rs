@@ -1,9 +1,9 @@
-//! Picks the one or two frames of a stack that a reader needs.
+//! Picks the few frames of a stack that a reader needs.
 
 use super::text::{clip, short_path};
 use crate::cuda::kernel_name;
 use crate::trace::redact::paths::base_name;
-use crate::trace::{Call, Launch, NativeFrame, PythonFrame};
+use crate::trace::{Call, Launch, NativeFrame, OwnFrames, PythonFrame};
 
 const WAITING: &str = " (the waiting thread's stack)";
 
@@ -24,11 +24,16 @@ pub fn of_call(call: &Call) -> Vec<String> {
 }
 
 fn python(stack: &[PythonFrame], from_waiting_thread: bool) -> Vec<String> {
-    let mut own = stack.iter().rev().filter(|frame| !frame.installed);
+    let own = OwnFrames::in_python(stack);
     let innermost = stack.last().filter(|frame| frame.installed);
-    // With no package's frame to show, the user's may be a helper that says little alone.
-    let frames = [own.next(), innermost.or_else(|| own.next())];
-    let mut lines: Vec<_> = frames.into_iter().flatten().map(python_line).collect();
+    // With nothing else to show, the user's frame may be a helper that says little alone.
+    let caller = || {
+        own.as_ref().filter(|own| own.in_other_file.is_none())?;
+        stack.iter().rev().filter(|frame| !frame.installed).nth(1)
+    };
+    let first = own.as_ref().map(|own| own.on_one_line(python_line));
+    let second = innermost.or_else(caller).map(python_line);
+    let mut lines: Vec<_> = first.into_iter().chain(second).collect();
     if let Some(first) = lines.first_mut().filter(|_| from_waiting_thread) {
         first.push_str(WAITING);
     }
@@ -52,6 +57,9 @@ fn native(stack: &[NativeFrame]) -> Vec<String> {
             .filter(|(at, frame)| !is_plumbing(frame) && !is_host_stub(frame, stack.get(at + 1)))
             .map(|(_, frame)| frame)
     };
+    if let Some(frames) = OwnFrames::in_native(own()).filter(|it| it.in_other_file.is_some()) {
+        return vec![frames.on_one_line(native_line)];
+    }
     let with_source = own().filter(|frame| frame.file.is_some());
     let lines: Vec<_> = with_source.take(2).map(native_line).collect();
     if lines.is_empty() {

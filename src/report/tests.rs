@@ -228,3 +228,43 @@ fn paths_in_evidence_are_shortened() {
         &["has      at a.py:3, b/c.py:4, /srv/libcuda.so\n"],
     );
 }
+
+#[test]
+fn a_helpers_line_comes_with_its_caller_in_another_file() {
+    let through_helper = |line: u32| {
+        json!([
+            {"file": "main.py", "line": line, "function": "run"},
+            {"file": "cu.py", "line": 22, "function": "launch"},
+            {"file": "cu.py", "line": 21, "function": "raw"},
+        ])
+    };
+    let place = |line| format!("cu.py:21 in raw, called from main.py:{line} in run\n");
+    let mut trace = trace();
+    let failure = &mut trace.failures[0];
+    failure.suspects[0].python_stack = from(through_helper(4));
+    failure.call.python_stack = from(through_helper(9));
+    let rows = format!("from     {}  seen at  {}", place(4), place(9));
+    assert_has(&report(&trace), &[&rows]);
+
+    let failure = &mut trace.failures[0];
+    failure.attribution = Attribution::Candidates;
+    failure.suspects.push(failure.suspects[0].clone());
+    failure.suspects[1].python_stack = from(through_helper(5));
+    let rows = [4, 5].map(|line| format!("1 x focal, from {}", place(line)));
+    assert_has(&report(&trace), &[&rows[0], &rows[1]]);
+}
+
+#[test]
+fn a_native_helpers_line_comes_with_its_caller_in_another_file() {
+    let mut trace = trace();
+    trace.failures[0].suspects[0].python_stack.clear();
+    trace.failures[0].call.native_stack = from(json!([
+        {"library": "app", "function": "main", "file": "app.c", "line": 12},
+        {"library": "app", "function": "launch", "file": "cu.h", "line": 7},
+        {"library": "app", "function": "raw", "file": "cu.h", "line": 3},
+    ]));
+    assert_has(
+        &report(&trace),
+        &["cu.h:3 in raw, called from app.c:12 in main\n"],
+    );
+}

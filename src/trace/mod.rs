@@ -27,6 +27,7 @@ mod diagnosis;
 pub mod environment;
 mod facts;
 mod failure;
+mod own_frames;
 mod process;
 #[cfg(feature = "cli")]
 pub mod read;
@@ -39,6 +40,7 @@ pub mod write;
 pub use diagnosis::*;
 pub use facts::*;
 pub use failure::*;
+pub use own_frames::OwnFrames;
 pub use process::*;
 pub use system::*;
 
