@@ -55,6 +55,18 @@ pub fn is_startup(code: i32) -> bool {
     matches!(code, 3 | 34 | 35 | 100 | 802..=804)
 }
 
+/// Whether programs call `api` to find out if there is a GPU, and may be content with no.
+pub fn only_looks_for_gpu(api: &str) -> bool {
+    matches!(
+        api,
+        "cuInit"
+            | "cuDeviceGetCount"
+            | "cudaGetDeviceCount"
+            | "cudaGetLastError"
+            | "cudaPeekAtLastError"
+    )
+}
+
 /// Whether `api` is a function of the runtime, not of the driver.
 pub fn is_runtime_api(api: &str) -> bool {
     api.trim_start_matches('_').starts_with("cuda")

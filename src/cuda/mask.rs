@@ -38,6 +38,11 @@ impl Mask {
     }
 }
 
+/// The two usual ways of asking for no GPU at all.
+pub fn hides_all_on_purpose(text: &str) -> bool {
+    matches!(text.trim(), "" | "-1")
+}
+
 pub fn parse(text: &str) -> Mask {
     let mut mask = Mask::default();
     // Nothing follows a closing comma, so it hides nothing.

@@ -130,6 +130,12 @@ fn problem(
     if written.is_empty() {
         return Some(("is empty, which hides every GPU".into(), Certainty::Proven));
     }
+    if mask::hides_all_on_purpose(text) {
+        return Some((
+            "is -1, which hides every GPU on purpose".into(),
+            Certainty::Proven,
+        ));
+    }
     let hides = match visible {
         0 => "which hides every GPU",
         _ => "which hides it and all that follow",
@@ -142,7 +148,8 @@ fn problem(
     }
     let Some(entry) = parsed.entries.get(visible) else {
         let entry = parsed.unreadable.as_ref()?;
-        let problem = format!("has the unreadable entry \"{entry}\", {hides}");
+        let kind = if entry == "-1" { "" } else { "unreadable " };
+        let problem = format!("has the {kind}entry \"{entry}\", {hides}");
         return Some((problem, Certainty::Proven));
     };
     let certainty = match (entry, exists(entry, gpus)) {

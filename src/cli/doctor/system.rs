@@ -149,9 +149,10 @@ fn mask_problem(mask: &Mask, all: Option<&[Gpu]>) -> Option<String> {
         .or_else(|| Some(format!("{} is given twice", mask.duplicate()?)))
         .or_else(|| {
             let entry = mask.unreadable.as_ref()?;
-            Some(format!(
-                "reading stops at {entry:?}, which is neither an index nor a UUID"
-            ))
+            Some(match entry.as_str() {
+                "-1" => "-1 is the usual way to hide GPUs on purpose".into(),
+                _ => format!("reading stops at {entry:?}, which is neither an index nor a UUID"),
+            })
         })
         .or_else(|| mask.entries.is_empty().then(|| "it is empty".into()))
 }

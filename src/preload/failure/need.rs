@@ -1,7 +1,7 @@
 //! Whether a program that CUDA would not start for needed a GPU, or could use the CPU.
 
 use super::Failed;
-use crate::cuda::error;
+use crate::cuda::{error, mask};
 use crate::preload::recorder::history::Site;
 use crate::preload::{driver, guard, startup};
 
@@ -24,14 +24,12 @@ impl Need {
             })
         };
         match failed.hook.api() {
-            "cuInit"
-            | "cuDeviceGetCount"
-            | "cudaGetDeviceCount"
-            | "cudaGetLastError"
-            | "cudaPeekAtLastError" => match error::is_startup(failed.code) && is_a_question() {
-                true => Self::Asks,
-                false => Self::Looks,
-            },
+            api if error::only_looks_for_gpu(api) => {
+                match error::is_startup(failed.code) && is_a_question() {
+                    true => Self::Asks,
+                    false => Self::Looks,
+                }
+            }
             "cudaSetDevice" => Self::Selects,
             _ => Self::Uses,
         }
@@ -42,7 +40,7 @@ impl Need {
 pub fn simply_has_no_gpu(code: i32) -> bool {
     match code {
         error::INSUFFICIENT_DRIVER => driver::get().is_none(),
-        error::NO_DEVICE => startup::mask().is_none_or(|mask| matches!(mask.trim(), "" | "-1")),
+        error::NO_DEVICE => startup::mask().is_none_or(|it| mask::hides_all_on_purpose(&it)),
         _ => false,
     }
 }

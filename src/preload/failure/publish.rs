@@ -6,7 +6,7 @@ use std::sync::{MutexGuard, TryLockError};
 use std::time::Duration;
 
 use super::libraries::{self, Catalogue};
-use crate::cuda::error;
+use crate::cuda::{error, mask};
 use crate::preload::clock::{self, Moment};
 use crate::preload::coverage::{self, CudaUser};
 use crate::preload::hooks::Hook;
@@ -127,7 +127,7 @@ impl Reporter {
     /// Starting NVML takes time, so it is asked only where its answer can change the verdict.
     pub fn ask_nvml(&mut self, failure: &Failure) {
         let hides_all_on_purpose =
-            startup::mask().is_some_and(|mask| matches!(mask.trim(), "" | "-1"));
+            startup::mask().is_some_and(|it| mask::hides_all_on_purpose(&it));
         let could_matter = match failure.error.code {
             error::NO_DEVICE => !hides_all_on_purpose,
             code => {

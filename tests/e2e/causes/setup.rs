@@ -166,3 +166,17 @@ fn used_after_fork() {
         &near_misses,
     );
 }
+
+#[test]
+fn a_program_that_only_looked_for_a_gpu_may_not_have_needed_one() {
+    let verdict = "CUDA_VISIBLE_DEVICES is -1, which hides every GPU on purpose";
+    let hedged = format!("cudatrace: if this program needed a GPU: {verdict}");
+    let plain = format!("cudatrace: {verdict}");
+    for (program, says) in [
+        ("init exit=1", &hedged),
+        ("count exit=1", &hedged),
+        ("count allocate=1 exit=1", &plain),
+    ] {
+        check("mask-invalid", masked("-1", 2, program), &[says], &[]);
+    }
+}
