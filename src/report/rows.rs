@@ -270,6 +270,12 @@ fn caveats(rows: &mut Rows, trace: &Trace, failure: &Failure) {
             }),
         );
     }
+    if failure.attribution == Attribution::Candidates {
+        rows.add(
+            "inexact",
+            suspects::refused_wait(trace).map(|gap| gap.what.clone()),
+        );
+    }
     if trace.mode == Mode::Markers && failure.trigger == Trigger::DeviceFault {
         rows.add(
             "mode",

@@ -7,7 +7,7 @@ use super::rows::Rows;
 use super::text::{clip, counted, number, short_path};
 use crate::config::Mode;
 use crate::cuda::kernel_name::shorten;
-use crate::trace::{Failure, Kernel, Launch, Trace};
+use crate::trace::{Failure, Gap, Kernel, Launch, Trace};
 
 const MOST_CANDIDATES: usize = 4;
 
@@ -139,6 +139,11 @@ pub fn describe(launch: &Launch) -> String {
     }
 }
 
+/// Why `sync` mode could not do its job, if the driver is the reason.
+pub fn refused_wait(trace: &Trace) -> Option<&Gap> {
+    trace.unwatched.iter().find(|gap| gap.is_refused_wait())
+}
+
 /// How to turn candidates into one exact launch.
 pub fn how_to_pin(trace: &Trace, failure: &Failure) -> Vec<String> {
     let in_graph = |launch: &Launch| launch.in_graph;
@@ -146,6 +151,7 @@ pub fn how_to_pin(trace: &Trace, failure: &Failure) -> Vec<String> {
     let mut lines = Vec::new();
     if !failure.suspects.iter().all(in_graph) {
         lines.push(match trace.mode {
+            _ if refused_wait(trace).is_some() => "set CUDA_LAUNCH_BLOCKING=1, so that the driver waits: the launch that then returns the error is the one",
             Mode::Sync if has_gap => "let cudatrace see every launch: no launch is exact while others may have been missed",
             Mode::Sync => "cudatrace run --wait-limit 60 -- COMMAND, launching from one thread, without --only or --after",
             _ => "cudatrace run --mode sync -- COMMAND (or set CUDATRACE_MODE=sync)",

@@ -118,3 +118,12 @@ choices! {
         Bypassed,
     }
 }
+
+impl Gap {
+    /// How `what` begins when the driver refused the events that `sync` mode waits on.
+    pub const WAIT_REFUSED: &str = "some work could not be waited for";
+
+    pub fn is_refused_wait(&self) -> bool {
+        self.what.starts_with(Self::WAIT_REFUSED)
+    }
+}

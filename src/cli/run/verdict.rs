@@ -88,7 +88,10 @@ fn all_clear(receipts: &[Receipt], command_failed: bool) -> String {
             .launches
             .saturating_sub(receipt.counts.confirmed)
     }) {
-        line += &format!(" ({} not seen to finish)", number(unconfirmed));
+        let mut gaps = receipts.iter().flat_map(|receipt| &receipt.unwatched);
+        let refused = gaps.find(|gap| gap.is_refused_wait());
+        let why = refused.map_or(String::new(), |gap| format!(", as {}", gap.what));
+        line += &format!(" ({} not seen to finish{why})", number(unconfirmed));
     }
     let mut unreported = receipts.iter().filter_map(|it| it.unreported.as_ref());
     let unreported = unreported.next().filter(|_| command_failed);

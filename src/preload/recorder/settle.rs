@@ -16,6 +16,7 @@ use crate::preload::fork::lock;
 use crate::preload::hooks::request::Handle;
 use crate::preload::state::State;
 use crate::preload::{clock, coverage, guard};
+use crate::trace::Gap;
 
 /// Further work shares the newest probe.
 const MOST_PROBES: usize = 64;
@@ -210,7 +211,8 @@ fn failed(code: i32) -> Outcome {
     if code != error::DEINITIALIZED {
         coverage::note(
             format!(
-                "some work could not be waited for: the driver answered {}",
+                "{}: the driver answered {}",
+                Gap::WAIT_REFUSED,
                 error::name(code, "")
             ),
             false,

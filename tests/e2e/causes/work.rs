@@ -203,3 +203,22 @@ fn unknown() {
         &[explained],
     );
 }
+
+#[test]
+fn a_driver_that_refuses_our_events_is_the_reason_for_candidates() {
+    for call in ["cuEventCreate", "cuEventRecord"] {
+        let sim = Sim::new().fail(call, 801);
+        let reason = "could not be waited for: the driver answered CUDA_ERROR_NOT_SUPPORTED";
+        steps("launch=2")
+            .sim(sim.clone())
+            .under_run(&[])
+            .assert_stderr_has(reason);
+        let faulty = steps("launch=2 sync")
+            .sim(sim.fault(Fault::kernel("scale")))
+            .preloaded();
+        faulty
+            .assert_stderr_has(reason)
+            .assert_stderr_has("CUDA_LAUNCH_BLOCKING=1");
+        assert!(!faulty.stderr.contains("--wait-limit"), "{faulty}");
+    }
+}
