@@ -136,6 +136,15 @@ fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
     rows.add("error", [line].into_iter().chain(late));
 }
 
+/// A launch keeps no native stack, but the failing call's is the same if it is the launch.
+pub fn call_label(failure: &Failure) -> &'static str {
+    if failure.api.contains("Launch") {
+        "from"
+    } else {
+        "seen at"
+    }
+}
+
 fn where_it_happened(rows: &mut Rows, failure: &Failure) {
     let call = location::of_call(&failure.call);
     if is_hang(failure) {
@@ -146,16 +155,8 @@ fn where_it_happened(rows: &mut Rows, failure: &Failure) {
     } else if let Some(launch) = exact_launch(failure) {
         suspects::exact(rows, launch);
         let launched = location::of_launch(launch);
-        // A launch keeps no native stack, but the failing call's is the same if it is the launch.
         if launched.is_empty() {
-            rows.add(
-                if failure.api.contains("Launch") {
-                    "from"
-                } else {
-                    "seen at"
-                },
-                call,
-            );
+            rows.add(call_label(failure), call);
         } else {
             let elsewhere = call
                 .first()

@@ -63,6 +63,18 @@ pub(super) fn gist(failure: &Failure) -> String {
         return failure.diagnosis.summary.clone();
     };
     match (rows::exact_launch(failure), failure.attribution) {
+        // A launch keeps no native stack, so the failing call's line is the nearest to it.
+        (Some(launch), _) if launch.python_stack.is_empty() => {
+            let call = location::of_call(&failure.call);
+            let place = call
+                .first()
+                .map(|line| format!(", {} {line}", rows::call_label(failure)));
+            format!(
+                "{error} in {}{}",
+                suspects::describe(launch),
+                place.unwrap_or_default()
+            )
+        }
         (Some(launch), _) => format!("{error} in {}", suspects::describe(launch)),
         (None, Attribution::Candidates) => format!(
             "{error} in unfinished work, seen by {}{}",

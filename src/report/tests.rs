@@ -268,3 +268,25 @@ fn a_native_helpers_line_comes_with_its_caller_in_another_file() {
         &["cu.h:3 in raw, called from app.c:12 in main\n"],
     );
 }
+
+#[test]
+fn a_verdict_keeps_the_native_line_of_an_exact_kernel() {
+    let mut trace = trace();
+    trace.failures[0].suspects[0].python_stack.clear();
+    trace.failures[0].call.native_stack =
+        from(json!([{"library": "app", "function": "main", "file": "app.cu", "line": 12}]));
+    let mut job = Job::default();
+    job.add(trace.clone(), Path::new("t.json"));
+    assert_has(&job.verdict(false), &["in focal, from app.cu:12 in main\n"]);
+
+    trace.process.rank = Some(1);
+    trace.failures[0].api = "cudaDeviceSynchronize".into();
+    job.add(trace, Path::new("u.json"));
+    assert_has(
+        &job.verdict(false),
+        &[
+            "in focal, from app.cu:12 in main\n",
+            "in focal, seen at app.cu:12 in main\n",
+        ],
+    );
+}
