@@ -46,8 +46,12 @@ impl<'a> Case<'a> {
         with_targets.or(loaded).or(launched)
     }
 
+    /// The library that the kernel was built into. A mere loader's targets and toolkit say nothing.
     pub fn library_of(&self, kernel: &Kernel) -> Option<&'a Library> {
-        let path = kernel.library.as_ref()?;
+        let path = kernel
+            .library
+            .as_ref()
+            .filter(|_| !kernel.loaded_from_memory)?;
         let mut libraries = self.trace.libraries.iter();
         libraries.find(|library| library.path == *path)
     }

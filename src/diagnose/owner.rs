@@ -25,7 +25,12 @@ pub struct Owner {
 
 impl Owner {
     pub fn of_kernel(kernel: &Kernel) -> Self {
-        Self::new(kernel.library.as_deref(), kernel.package.as_ref())
+        let mut owner = Self::new(kernel.library.as_deref(), kernel.package.as_ref());
+        // A framework answers for the code that it generates. Other loaders take what they are given.
+        if kernel.loaded_from_memory && kernel.library.is_some() && owner.kind == Kind::Other {
+            owner.name = format!("the device code that {} loaded", owner.name);
+        }
+        owner
     }
 
     pub fn of_library(library: &Library) -> Self {

@@ -20,10 +20,16 @@ pub fn kernel_name(kernel: &Kernel) -> String {
 
 pub fn library(kernel: &Kernel) -> Option<String> {
     let path = short_path(kernel.library.as_ref()?);
-    Some(match &kernel.package {
-        Some(package) => format!("{path} ({} {})", package.name, package.version),
-        None => path,
-    })
+    let package = kernel
+        .package
+        .as_ref()
+        .map(|it| format!(" ({} {})", it.name, it.version));
+    let loader = if kernel.loaded_from_memory {
+        "code in memory, loaded by "
+    } else {
+        ""
+    };
+    Some(format!("{loader}{path}{}", package.unwrap_or_default()))
 }
 
 pub fn exact(rows: &mut Rows, launch: &Launch) {

@@ -85,6 +85,8 @@ records! {
         pub mangled: String,
         /// The file that holds its code, or that loaded it.
         pub library: Option<String>,
+        /// Its code was read or compiled into memory at run time, and `library` only loaded it.
+        pub loaded_from_memory: bool,
         pub package: Option<Package>,
         /// Its own fatbin's targets, ascending; empty when not known.
         pub targets: Vec<Target>,

@@ -14,6 +14,8 @@ use crate::trace::{FatbinGroup, Kernel};
 #[derive(Clone, Default, PartialEq)]
 pub struct Code {
     pub library: Option<String>,
+    /// It lay in no file, so `library` only loaded it.
+    pub loaded_from_memory: bool,
     group: FatbinGroup,
 }
 
@@ -42,6 +44,7 @@ impl Code {
         Self {
             library: file_holding(image).or_else(|| file_holding(start)),
             group: fatbin::image_targets(&InMemory(start)).unwrap_or_default(),
+            loaded_from_memory: false,
         }
     }
 
@@ -53,6 +56,15 @@ impl Code {
         Self {
             library: Some(path.to_string_lossy().into_owned()),
             group: group.unwrap_or_default(),
+            loaded_from_memory: false,
+        }
+    }
+
+    /// For a module that was loaded unseen.
+    pub fn somewhere_in_file_holding(address: usize) -> Self {
+        Self {
+            library: file_holding(address),
+            ..Self::default()
         }
     }
 
@@ -61,6 +73,7 @@ impl Code {
             name,
             mangled,
             library: self.library.clone(),
+            loaded_from_memory: self.loaded_from_memory,
             package: None,
             targets: self.group.targets.clone(),
             ptx_version: self.group.ptx_version,

@@ -159,7 +159,9 @@ impl Kernels {
             }
             CodeRequest::LoadImage { image, .. } => {
                 let mut code = Code::in_memory(*image);
-                code.library = code.library.or_else(code::calling_library);
+                if code.library.is_none() {
+                    (code.library, code.loaded_from_memory) = (code::calling_library(), true);
+                }
                 Some(code)
             }
             _ => None,
@@ -324,10 +326,7 @@ impl Kernels {
             .modules
             .get(&function.module)
             .map(|code| Code::clone(code));
-        let mut code = loaded.unwrap_or_default();
-        code.library = code
-            .library
-            .or_else(|| code::file_holding(function.name_address));
+        let code = loaded.unwrap_or_else(|| Code::somewhere_in_file_holding(function.name_address));
         Some((function.mangled.to_string(), code))
     }
 
@@ -338,7 +337,9 @@ impl Kernels {
             .or_else(|| Self::ask_driver(handles.driver));
         let kind = function.as_ref().map(|function| function.kind);
         let (mangled, mut code) = self.origin(handles, function).unwrap_or_default();
-        code.library = code.library.or_else(|| code::file_holding(handles.runtime));
+        if !code.loaded_from_memory {
+            code.library = code.library.or_else(|| code::file_holding(handles.runtime));
+        }
 
         let layout = (driver::get().zip(kind))
             .map(|(driver, kind)| driver.parameters(handles.driver, kind))

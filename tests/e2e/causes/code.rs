@@ -103,3 +103,27 @@ fn toolkit_mismatch() {
     let job = steps(&both).sim(refuses);
     check("toolkit-mismatch", job, &["12.0", "13.0"], &near_misses);
 }
+
+#[test]
+fn code_from_the_heap_is_not_blamed_on_its_loader() {
+    let source = r#"
+        #include "cuda_api.h"
+        int main(void) {
+            CUcontext context; CUmodule module;
+            cuInit(0); cuDevicePrimaryCtxRetain(&context, 0); cuCtxSetCurrent(context);
+            return cuModuleLoadData(&module, strdup(".version 7.0\n.target sm_80\n")) != 0;
+        }"#;
+    let run = Host::inline("loader.c", source).driver().job().preloaded();
+    run.assert_stderr_has("rebuild the device code that loader loaded with")
+        .assert_stderr_has("code in memory, loaded by ");
+}
+
+#[test]
+fn code_from_the_heap_is_not_blamed_on_the_file_that_holds_its_name() {
+    // A one-letter `bytes` lies in the interpreter's own data.
+    let script = "from ctypes_driver import *\nlaunch(load('k'))";
+    let sim = Sim::new().fault(Fault::kernel("k"));
+    let failure = python_on_driver(script).sim(sim).preloaded().failure();
+    let kernel = &exact_suspect(&failure)["kernel"];
+    assert!(kernel["library"].is_null(), "{kernel}");
+}
