@@ -26,11 +26,12 @@ pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
         return Some(diagnosis.fix("use less memory, and see in nvidia-smi what else holds some"));
     };
     let live = memory.live.iter().map(|live| {
-        let library = live
-            .library
-            .as_deref()
-            .map_or("other code", words::file_name);
-        format!("{} by {library}", words::bytes(live.bytes))
+        let holder = match &live.library {
+            Some(library) => words::file_name(library),
+            None if memory.live.len() == 1 => "this process",
+            None => "the rest of this process",
+        };
+        format!("{} by {holder}", words::bytes(live.bytes))
     });
     let ignored_mask = mask::change(case)
         .map(|_| format!("{MASK} changed after CUDA started, so this may be the wrong GPU"));
@@ -109,6 +110,13 @@ mod tests {
             "2.0 GiB, with 1.0 GiB free of 16.0 GiB"
         );
         assert_eq!(row(&verdict, "held"), "14.0 GiB by libc10_cuda.so");
+    }
+
+    #[test]
+    fn memory_of_no_known_library_is_still_this_processs() {
+        let mut scene = failed(2, 14);
+        scene.failure.facts.memory.as_mut().unwrap().live[0].library = None;
+        assert_eq!(row(&scene.verdict(), "held"), "14.0 GiB by this process");
     }
 
     #[test]

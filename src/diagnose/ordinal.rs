@@ -212,11 +212,23 @@ fn renumbered(case: &Case, ordinal: i64) -> Option<Diagnosis> {
     let here = (entries.iter().take(case.trace.devices.len()))
         .position(|entry| matches!(entry, Entry::Index(index) if i64::from(*index) == ordinal))?;
     let summary = format!("physical GPU {ordinal} is cuda:{here} here, because {MASK} renumbers");
-    Some(
-        verdict(Cause::OrdinalRenumbered, Certainty::Proven, summary).fix(format!(
-            "use cuda:{here}: ordinals count the mask's entries from 0"
-        )),
-    )
+    let fix = format!("use cuda:{here}: ordinals count the mask's entries from 0");
+    let found = |certainty| verdict(Cause::OrdinalRenumbered, certainty, summary);
+    match entries.len() {
+        _ if !is_local_rank(case, ordinal) => {
+            Some(found(proven_if(!is(case.trace.process.rank, ordinal))).fix(fix))
+        }
+        // A wrapper may have given each rank a mask of its own.
+        1 => Some(found(Certainty::Likely).fix(format!(
+            "{fix}; but if the ranks share this mask, list a GPU for each in it"
+        ))),
+        // The number is a rank that happens to be in the mask. Its GPU is another rank's.
+        _ => None,
+    }
+}
+
+fn is_local_rank(case: &Case, ordinal: i64) -> bool {
+    is(case.trace.process.local_rank, ordinal)
 }
 
 fn out_of_range(case: &Case, ordinal: i64) -> Diagnosis {
@@ -225,7 +237,7 @@ fn out_of_range(case: &Case, ordinal: i64) -> Diagnosis {
     let mask_may_hide_it = case.mask_in_effect().is_some()
         && ordinal >= 0
         && physical.is_none_or(|physical| ordinal < physical as i64);
-    let mut fix = if is(case.trace.process.local_rank, ordinal) {
+    let mut fix = if is_local_rank(case, ordinal) {
         format!("start no more processes on this node than its visible GPUs ({visible})")
     } else {
         format!("use {}", valid_ordinals(case))
@@ -272,6 +284,17 @@ mod tests {
         assert_eq!(verdict.cause, OrdinalRenumbered);
         assert!(verdict.summary.starts_with("physical GPU 5 is cuda:1 here"));
         assert_eq!(set_device(3, 2).mask("4,5").cause(), OrdinalOutOfRange);
+    }
+
+    #[test]
+    fn a_local_rank_that_is_also_in_the_mask_may_be_one_rank_too_many() {
+        let shared = ranked(set_device(2, 2).mask("2,3"), 2, 2).verdict();
+        assert_eq!(shared.cause, OrdinalOutOfRange);
+        assert!(shared.fix.contains("no more processes"));
+        let own = ranked(set_device(2, 1).mask("2"), 2, 2);
+        assert_eq!(own.judged(), (OrdinalRenumbered, Likely));
+        let fixed_number = ranked(set_device(2, 2).mask("2,3"), 0, 0);
+        assert_eq!(fixed_number.judged(), (OrdinalRenumbered, Proven));
     }
 
     #[test]

@@ -29,7 +29,9 @@ pub fn count(how_many: u64, noun: &str) -> String {
 
 pub fn bytes(size: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|&(shift, _)| size >> shift > 0) {
+    // A size that would be rounded to 1024.0 of one unit is 1.0 of the next.
+    let reaches = |shift: u32| size as f64 / (1u64 << (shift - 10)) as f64 >= 1023.95;
+    match units.into_iter().find(|&(shift, _)| reaches(shift)) {
         Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1u64 << shift) as f64),
         None => count(size, "byte"),
     }
@@ -140,6 +142,10 @@ mod tests {
         assert_eq!(count(1, "GPU"), "1 GPU");
         assert_eq!(number(100_000u32), "100,000");
         assert_eq!([bytes(512), bytes(3 << 29)], ["512 bytes", "1.5 GiB"]);
+        assert_eq!(
+            [bytes(1023), bytes((1 << 30) - 4096)],
+            ["1,023 bytes", "1.0 GiB"]
+        );
         assert_eq!([duration(2.0), duration(840.0)], ["2.0 s", "14 min"]);
         assert_eq!(list(1..=5, 2), "1, 2 and 3 more");
     }

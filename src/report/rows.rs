@@ -250,8 +250,11 @@ fn caveats(rows: &mut Rows, trace: &Trace, failure: &Failure) {
             )],
         );
     }
-    // A refused launch or a bad ordinal is certain, whatever else ran unseen.
-    if !matches!(failure.trigger, Trigger::FailedLaunch | Trigger::BadOrdinal) {
+    // A refused launch or a bad ordinal is certain, whatever else ran unseen. And when CUDA did
+    // not start, nothing ran.
+    if !matches!(failure.trigger, Trigger::FailedLaunch | Trigger::BadOrdinal)
+        && !error::is_startup(failure.error.code)
+    {
         let gaps = trace
             .unwatched
             .iter()

@@ -290,3 +290,13 @@ fn a_verdict_keeps_the_native_line_of_an_exact_kernel() {
         ],
     );
 }
+
+#[test]
+fn no_launch_is_missed_where_cuda_did_not_start() {
+    let mut trace = trace();
+    trace.unwatched = from(json!([{"what": "a private loader", "launches_may_be_missed": true}]));
+    trace.failures[0].trigger = Trigger::ProcessFailed;
+    assert_has(&report(&trace), &["may have been missed"]);
+    trace.failures[0].error.code = 35;
+    assert!(!report(&trace).contains("may have been missed"));
+}
