@@ -58,6 +58,14 @@ fn an_error_that_every_step_survives_is_not_blamed() {
     assert_unreported(&always.preloaded());
 }
 
+#[test]
+fn an_error_that_stopped_the_work_outweighs_one_that_did_not() {
+    let sim = Sim::new().device(Device::sm(75).memory(1 << 30));
+    let job = steps("allocate=2000 launch host register exit=1");
+    let run = job.sim(sim.fail("cuMemHostRegister", 712)).preloaded();
+    assert_eq!(run.failure()["error"]["code"], 712);
+}
+
 const IMAGES: &str = r#"
 from ctypes_driver import *
 def load_for(sm):

@@ -93,7 +93,8 @@ impl Tolerated {
     }
 
     /// The one most likely to have brought the process down: CUDA failing to start explains all
-    /// that follows, and a failed allocation often comes back as some library's own error.
+    /// that follows, an error that stopped all work is likelier than one that did not, and a failed
+    /// allocation often comes back as some library's own error.
     pub fn take_likeliest(
         &self,
         state: &State,
@@ -103,6 +104,7 @@ impl Tolerated {
         let weight = |entry: &Entry| {
             (
                 error::is_startup(entry.code()),
+                !entry.incident.failure.facts.worked_afterwards,
                 entry.code() == error::OUT_OF_MEMORY,
             )
         };
@@ -114,7 +116,6 @@ impl Tolerated {
                 let code = entry.code();
                 let earlier = entry.origin.map(|(hook, site)| earlier(hook, &site, code));
                 entry.incident.failure.facts.earlier = earlier;
-                entry.incident.failure.facts.worked_afterwards |= entry.launches_since > 0;
                 entry.incident
             })
     }
@@ -313,6 +314,7 @@ pub fn launched(recorder: &mut Recorder) {
             return true;
         }
         entry.launches_since += 1;
+        entry.incident.failure.facts.worked_afterwards = true;
         let is_over = entry.may_be_a_trial()
             || error::is_startup(entry.code())
             || entry.seen_at.is_left_behind_by_launch(entry.launches_since);
