@@ -36,7 +36,8 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     let request = folder.join(HANG_REQUEST_FILE);
     // A job makes its output folder only when it has something to write.
     let made_folder = fs::create_dir(&folder).is_ok();
-    if let Err(error) = fs::write(&request, "\n") {
+    // Empty, because writing to it would change its time again and look like a second request.
+    if let Err(error) = fs::write(&request, "") {
         return console::refuse(format!("cannot write {}: {error}", request.display()));
     }
     let after = await_answers(&folder, &before, arguments.wait);

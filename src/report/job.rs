@@ -18,8 +18,7 @@ const HOUR_US: u64 = 3_600_000_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Weight {
     Fault,
-    /// An error that a process had tolerated, and that is unexplained or was followed by other
-    /// work. Often another rank brought it down.
+    /// An unexplained error that a process had tolerated. Often another rank brought it down.
     Doubtful,
     /// Ranks wait for a peer that has died, so a hang is a symptom when there is anything else.
     Hang,
@@ -56,7 +55,6 @@ fn weight(failure: &Failure) -> Weight {
     match (failure.trigger, failure.diagnosis.cause) {
         _ if rows::is_hang(failure) => Weight::Hang,
         (Trigger::ProcessFailed, Cause::Unknown) => Weight::Doubtful,
-        (Trigger::ProcessFailed, _) if failure.facts.worked_afterwards => Weight::Doubtful,
         _ => Weight::Fault,
     }
 }

@@ -48,9 +48,6 @@ fn reservation(failure: &Failure) -> &'static str {
         error::is_startup(failure.error.code) && error::only_looks_for_gpu(&failure.api);
     match failure.trigger {
         Trigger::ProcessFailed if only_looked => "if this program needed a GPU: ",
-        Trigger::ProcessFailed if failure.facts.worked_afterwards => {
-            "earlier, and perhaps unrelated: "
-        }
         _ => "",
     }
 }

@@ -18,9 +18,6 @@ records! {
         pub memory: Option<MemoryUse>,
         /// The tolerated failure that came back from `api`.
         pub earlier: Option<EarlierError>,
-        /// For an error that is shown because the process failed: other CUDA work succeeded in
-        /// between, though too little to show a recovery.
-        pub worked_afterwards: bool,
         /// Unfinished work other than kernels that may be to blame, by the call that queued it.
         pub other_work: Vec<String>,
         /// Unfinished launches that were too old to keep one by one. They are still among the

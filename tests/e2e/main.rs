@@ -32,7 +32,6 @@ mod python_stacks;
 mod pytorch;
 mod races;
 mod real_driver;
-mod recovery;
 mod rig_driver;
 mod rig_frameworks;
 mod run_command;

@@ -57,7 +57,7 @@ fn provoked_errors() -> Vec<(&'static str, Sim, &'static str)> {
             "register 801",
         ),
         (
-            "thread=allocate=2000 launch=100",
+            "thread=allocate=2000 launch",
             small_gpus(),
             "thread=allocate=2000 2",
         ),
@@ -244,4 +244,18 @@ fn asking_pytorch_for_a_gpu_is_not_needing_one() {
         .preloaded()
         .failure();
     assert_eq!(failure["diagnosis"]["cause"], "driver-mismatch");
+}
+
+#[test]
+fn run_names_an_error_that_a_failed_command_seemed_to_get_over() {
+    let closing = |status| {
+        let job = steps(&format!("allocate=2000 launch exit={status}"));
+        job.sim(small_gpus()).under_run(&[]).stderr
+    };
+    assert_eq!(closing(0), "cudatrace: 1 launch checked, no failure\n");
+    assert_eq!(
+        closing(1),
+        "cudatrace: 1 launch checked; the command failed, and cudaMalloc had returned \
+         out of memory (2), which the program seemed to get over\n"
+    );
 }

@@ -40,18 +40,7 @@ pub fn subject(state: &State, failed: &Failed) -> Subject {
         (Request::Code(request), None) => state.kernels.subject(request),
         _ => None,
     };
-    Subject {
-        hook: failed.hook,
-        code: failed.code,
-        ordinal: ordinal.map(i64::from),
-        image,
-        asked: memory_asked(failed.request),
-    }
-}
-
-/// The bytes that a request allocates, and whether on the host.
-pub fn memory_asked(request: &Request) -> Option<(u64, bool)> {
-    match *request {
+    let asked = match *failed.request {
         Request::Memory(MemoryRequest::Allocate { bytes, kind, .. }) => {
             Some((bytes, kind == MemoryKind::Pinned))
         }
@@ -60,6 +49,13 @@ pub fn memory_asked(request: &Request) -> Option<(u64, bool)> {
         }
         Request::Memory(MemoryRequest::Reserve { bytes }) => Some((bytes, false)),
         _ => None,
+    };
+    Subject {
+        hook: failed.hook,
+        code: failed.code,
+        ordinal: ordinal.map(i64::from),
+        image,
+        asked,
     }
 }
 

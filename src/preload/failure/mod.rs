@@ -9,7 +9,6 @@ mod need;
 mod pointers;
 mod progress;
 mod publish;
-mod recovery;
 pub mod suspects;
 mod tolerated;
 

@@ -7,10 +7,6 @@ use crate::preload::state::State;
 
 /// Other threads may launch a little more while one is bringing the process down.
 const LAUNCHES_OF_A_RECOVERY: u64 = 1000;
-/// More than a thread launches to clean up, and less than a step of real training.
-const LAUNCHES_OF_A_CLEAN_UP: u64 = 100;
-/// For programs whose kernels are few and long.
-const TIME_OF_A_CLEAN_UP: Duration = Duration::from_secs(60);
 /// More than it takes to raise an error and shut an interpreter down.
 const WORK_OF_A_FALLBACK: Duration = Duration::from_secs(5);
 
@@ -42,30 +38,11 @@ impl Progress {
         used.min(self.time - earlier.time) > WORK_OF_A_FALLBACK
     }
 
-    /// A thread that is making its `nth` launch since this moment is doing more than cleaning up.
-    pub fn is_left_behind_by_launch(&self, nth: u64) -> bool {
-        nth >= LAUNCHES_OF_A_CLEAN_UP || self.time.elapsed() > TIME_OF_A_CLEAN_UP
-    }
-
-    pub fn launches_since(&self, earlier: &Self) -> u64 {
-        self.launches.saturating_sub(earlier.launches)
-    }
-
-    /// The job has gone on without `thread`. After a mere trial, there is nothing to clean up.
-    pub fn has_gone_on_since(
-        &self,
-        earlier: &Self,
-        state: &State,
-        thread: u32,
-        was_trial: bool,
-    ) -> bool {
+    /// The job has gone on without `thread`.
+    pub fn has_launched_since(&self, earlier: &Self, state: &State, thread: u32) -> bool {
         let logs = state.threads.all();
         let is_alive = logs.iter().any(|log| log.thread.load(Relaxed) == thread);
-        let enough = match (is_alive, was_trial) {
-            (true, _) => LAUNCHES_OF_A_RECOVERY,
-            (false, false) => LAUNCHES_OF_A_CLEAN_UP,
-            (false, true) => 1,
-        };
-        self.launches_since(earlier) >= enough
+        let enough = if is_alive { LAUNCHES_OF_A_RECOVERY } else { 1 };
+        self.launches.saturating_sub(earlier.launches) >= enough
     }
 }

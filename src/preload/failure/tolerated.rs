@@ -6,16 +6,15 @@ use std::sync::Mutex;
 use super::facts::{self, Subject};
 use super::need::{Need, simply_has_no_gpu};
 use super::progress::Progress;
-use super::recovery::{Line, Memory, Recovery, Success};
 use super::{Failed, Incident, reporter};
 use crate::cuda::error;
 use crate::preload::fork::lock;
+use crate::preload::guard;
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{CodeRequest, Request};
+use crate::preload::hooks::request::{CodeRequest, MemoryRequest, Request};
 use crate::preload::recorder::Recorder;
 use crate::preload::recorder::history::Site;
 use crate::preload::state::State;
-use crate::preload::{driver, guard};
 use crate::trace::{EarlierError, ErrorCode, Failure, Trigger, UnreportedError};
 
 const KEPT: usize = 32;
@@ -32,20 +31,11 @@ struct Entry {
     seen_at: Progress,
     /// The call only asked about code, and needed none.
     is_query: bool,
-    /// The program has had this error from this call before, and launched afterwards.
-    is_habit: bool,
-    recovery: Recovery,
-    /// By its own thread.
-    launches_since: u64,
 }
 
 impl Entry {
     fn code(&self) -> i32 {
         self.incident.failure.error.code
-    }
-
-    fn thread(&self) -> u32 {
-        self.incident.site.thread
     }
 
     /// Frameworks try these, and take another way when the answer is no.
@@ -62,14 +52,13 @@ impl Entry {
             )
     }
 
-    /// The process got over it, although nothing comparable was seen to work.
+    /// The process as a whole got over it, although its own thread gave no sign of that.
     fn is_outlived(&self, state: &State, now: &Progress) -> bool {
         if error::is_startup(self.code()) {
             return self.need == Need::Asks && simply_has_no_gpu(self.code())
                 || self.need <= Need::Looks && now.has_computed_since(&self.seen_at);
         }
-        self.is_habit && self.launches_since > 0
-            || now.has_gone_on_since(&self.seen_at, state, self.thread(), self.may_be_a_trial())
+        now.has_launched_since(&self.seen_at, state, self.incident.site.thread)
     }
 }
 
@@ -93,8 +82,7 @@ impl Tolerated {
     }
 
     /// The one most likely to have brought the process down: CUDA failing to start explains all
-    /// that follows, an error that stopped all work is likelier than one that did not, and a failed
-    /// allocation often comes back as some library's own error.
+    /// that follows, and a failed allocation often comes back as some library's own error.
     pub fn take_likeliest(
         &self,
         state: &State,
@@ -104,7 +92,6 @@ impl Tolerated {
         let weight = |entry: &Entry| {
             (
                 error::is_startup(entry.code()),
-                !entry.incident.failure.facts.worked_afterwards,
                 entry.code() == error::OUT_OF_MEMORY,
             )
         };
@@ -218,110 +205,74 @@ fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option<Ori
         }
         incident
     });
-    let recovery = Recovery::of(failed.request, &incident);
     recorder.errors.outstanding = true;
     let mut entries = lock(&state.tolerated.entries);
-    let is_replaced = |entry: &Entry| {
-        entry.code() == failed.code
-            && (error::is_startup(failed.code) || ptr::eq(entry.hook, failed.hook))
-    };
-    // Having done without one allocation says nothing about the next.
-    let is_habit = failed.code != error::OUT_OF_MEMORY
-        && (entries.iter()).any(|it| is_replaced(it) && (it.is_habit || it.launches_since > 0));
-    entries.retain(|entry| !is_replaced(entry));
+    entries.retain(|entry| {
+        entry.code() != failed.code
+            || !error::is_startup(failed.code) && !ptr::eq(entry.hook, failed.hook)
+    });
     if entries.len() == KEPT {
         entries.remove(0);
     }
     let entry = Entry {
         hook: failed.hook,
-        recovery,
         incident,
         need,
         origin,
         seen_at,
         is_query: matches!(failed.request, Request::Code(CodeRequest::About { .. })),
-        is_habit,
-        launches_since: 0,
     };
-    let latest = (!entry.may_be_a_trial()).then(|| UnreportedError {
-        api: entry.incident.failure.api.clone(),
-        code: failed.code,
-    });
-    entries.push(entry);
-    drop(entries);
-    if latest.is_some() {
-        *lock(&state.tolerated.latest) = latest;
+    if !entry.may_be_a_trial() {
+        *lock(&state.tolerated.latest) = Some(UnreportedError {
+            api: entry.incident.failure.api.clone(),
+            code: failed.code,
+        });
     }
+    entries.push(entry);
 }
 
-/// A thread has recovered from an error when it gets something comparable, or, after a trial, when
-/// it finds another way. Waits and frees are no other way, because a failing program makes them too.
+/// A thread has recovered from an error when the same call then works, or it finds another way.
+/// Waits and frees show nothing, because a failing program makes them too.
 #[cold]
 pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request, queued: bool) {
+    let allocates = matches!(
+        request,
+        Request::Memory(
+            MemoryRequest::Allocate { .. }
+                | MemoryRequest::AllocateRows { .. }
+                | MemoryRequest::Reserve { .. }
+        )
+    );
     if matches!(request, Request::LastError { .. }) {
         // The slot is empty, so a later error in it has another source.
         recorder.errors.last = None;
         return;
     }
-    let success = success(recorder, hook, request);
-    let carries_on = success.allocated.is_some() || queued;
+    let carries_on = allocates || queued;
     if let Some(LastError::Tolerated { since, .. }) = &mut recorder.errors.last
         && carries_on
         && *since == Since::Nothing
     {
         *since = Since::OtherWork;
     }
-    lock(&recorder.state.tolerated.entries).retain_mut(|entry| {
-        if entry.thread() != recorder.thread {
-            return true;
-        }
-        let is_other_way = carries_on || ptr::eq(entry.hook, hook);
-        entry.incident.failure.facts.worked_afterwards |= is_other_way;
-        !(is_other_way && entry.may_be_a_trial()
-            || entry.recovery.is_shown_by(&success, entry.hook))
-    });
+    let is_recovered = |entry: &Entry| {
+        ptr::eq(entry.hook, hook)
+            || allocates && entry.code() == error::OUT_OF_MEMORY
+            || carries_on && entry.may_be_a_trial()
+    };
+    lock(&recorder.state.tolerated.entries)
+        .retain(|entry| entry.incident.site.thread != recorder.thread || !is_recovered(entry));
 }
 
-fn success(recorder: &mut Recorder, hook: &'static Hook, request: &Request) -> Success {
-    let state = recorder.state;
-    let allocated = facts::memory_asked(request).map(|(bytes, on_host)| Memory {
-        bytes,
-        on_host,
-        device: driver::get().and_then(|driver| state.contexts.current(driver)?.device),
-    });
-    let needs_line = lock(&state.tolerated.entries).iter().any(|entry| {
-        entry.thread() == recorder.thread
-            && ptr::eq(entry.hook, hook)
-            && matches!(entry.recovery, Recovery::SameCallFrom(_))
-    });
-    Success {
-        hook,
-        allocated,
-        line: needs_line.then(|| Line::of(&recorder.site())),
-    }
-}
-
-/// One launch shows that a trial is over, or that CUDA has started after all. Any other error is
-/// kept until the thread has done more than a failing program would.
+/// A thread that goes on to launch has got past whatever went wrong.
 #[cold]
 pub fn launched(recorder: &mut Recorder) {
     if let Some(LastError::Tolerated { since, .. }) = &mut recorder.errors.last {
         *since = Since::Launch;
     }
-    let mut any_left = false;
-    lock(&recorder.state.tolerated.entries).retain_mut(|entry| {
-        if entry.thread() != recorder.thread {
-            return true;
-        }
-        entry.launches_since += 1;
-        entry.incident.failure.facts.worked_afterwards = true;
-        let is_over = entry.may_be_a_trial()
-            || error::is_startup(entry.code())
-            || entry.seen_at.is_left_behind_by_launch(entry.launches_since);
-        any_left |= !is_over;
-        !is_over
-    });
-    recorder.errors.outstanding = any_left;
+    recorder.errors.outstanding = false;
+    lock(&recorder.state.tolerated.entries)
+        .retain(|entry| entry.incident.site.thread != recorder.thread);
 }
 
 /// `cudaGetLastError` or `cudaPeekAtLastError` has returned an error.

@@ -129,7 +129,7 @@ fn shared_memory_too_large() {
 fn out_of_memory() {
     let run = |program| steps(program).sim(Sim::new().device(Device::sm(75).memory(1 << 30)));
     let recovered = (
-        run("allocate=600 allocate=700 allocate=200 exit=1"),
+        run("allocate=600 allocate=700 allocate=100 exit=1"),
         "healthy",
     );
     let job = run("allocate=600 allocate=700 sync exit=1");
