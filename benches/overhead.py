@@ -138,12 +138,18 @@ def torch_loop(
 def threads(setup: Setup) -> Iterator[Result]:
     launches = 200_000
     os.sched_setaffinity(0, CORES)
+    command = setup.launch_loop()
     # The untraced row shows what the machine itself makes of two threads.
     for mode, goal in ("async", 1.2), (None, None):
-        with worker(setup.launch_loop(), setup.variables(mode)) as ask:
-            pairs = in_turns(
-                100, lambda: ask(f"1 {launches}")[0], lambda: ask(f"2 {launches}")[0]
-            )
+        pairs = []
+        # Another guest can slow one core for seconds, which only the side with two threads feels.
+        for _ in range(10):
+            with worker(command, setup.variables(mode)) as ask:
+                pairs += in_turns(
+                    100,
+                    lambda: ask(f"1 {launches}")[0],
+                    lambda: ask(f"2 {launches}")[0],
+                )
         ratio, detail = summary(pairs, 1e9 / launches, "ns a launch")
         yield Result(
             f"C loop, {mode or 'untraced'}, 2 threads", "1 thread", ratio, goal, detail
