@@ -43,5 +43,6 @@ mod static_patching;
 mod torchrun;
 mod two_runtimes;
 mod unsynchronised;
+mod virtual_memory;
 mod waiting_work;
 mod what_is_reported;

@@ -3,11 +3,15 @@
 use crate::engine::{self, Work};
 use crate::graph::Operation;
 use crate::prelude::*;
+use crate::virtual_memory::{self, READ, READ_WRITE};
 use crate::{capture, memory, script, stream};
 
 /// Checks a range, and says whether CUDA knows it. Unknown memory is pageable host memory.
-fn is_known(address: usize, size: usize) -> Status<bool> {
+fn is_known(address: usize, size: usize, access: u32) -> Status<bool> {
     require(address != 0, INVALID_VALUE)?;
+    if virtual_memory::reservation_at(address).is_some() {
+        return virtual_memory::check_access(address, size, access).map(|()| true);
+    }
     let Some(found) = memory::containing(address) else {
         return Ok(false);
     };
@@ -15,7 +19,7 @@ fn is_known(address: usize, size: usize) -> Status<bool> {
 }
 
 fn on_device(address: usize, size: usize) -> Status<usize> {
-    require(size == 0 || is_known(address, size)?, INVALID_VALUE).map(|()| address)
+    require(size == 0 || is_known(address, size, READ)?, INVALID_VALUE).map(|()| address)
 }
 
 fn move_bytes(to: usize, from: usize, size: usize) {
@@ -28,7 +32,8 @@ fn copy(to: usize, from: usize, size: usize, stream: usize, asynchronous: bool) 
     if size == 0 {
         return Ok(());
     }
-    let (to_known, from_known) = (is_known(to, size)?, is_known(from, size)?);
+    let to_known = is_known(to, size, READ_WRITE)?;
+    let from_known = is_known(from, size, READ)?;
     if !asynchronous {
         capture::forbid_waiting_on(stream)?;
     }
@@ -69,7 +74,11 @@ fn fill<T: Copy + Send + Sync + 'static>(
     stream: usize,
 ) -> Status {
     let stream = stream::find(stream)?;
-    on_device(address, count.saturating_mul(size_of::<T>()))?;
+    let size = count.saturating_mul(size_of::<T>());
+    require(
+        size == 0 || is_known(address, size, READ_WRITE)?,
+        INVALID_VALUE,
+    )?;
     let write =
         move || (0..count).for_each(|index| Out::at(address + index * size_of::<T>()).offer(value));
     stream::issue(stream, Operation::FILL, Work::Effect(Arc::new(write)))

@@ -37,6 +37,15 @@ impl Device {
         }
     }
 
+    pub fn take_memory(&self, size: usize) -> Status {
+        let grow = |used: usize| {
+            used.checked_add(size)
+                .filter(|&total| total <= self.model.memory)
+        };
+        let before = self.used_memory.fetch_update(SeqCst, SeqCst, grow);
+        require(before.is_ok(), OUT_OF_MEMORY)
+    }
+
     pub fn reaches(&self, peer: &Device) -> bool {
         self.ordinal != peer.ordinal && self.model.peer_access && peer.model.peer_access
     }
@@ -70,7 +79,7 @@ impl Device {
             106 => 16,                // blocks on a multiprocessor
             120 => (sm >= 90).into(), // clusters
             // Capabilities that every simulated device has.
-            15 | 19 | 31 | 32 | 41 | 78..=80 | 83 | 90 | 91 | 95 | 99 | 115 | 122 => 1,
+            15 | 19 | 31 | 32 | 41 | 78..=80 | 83 | 90 | 91 | 95 | 99 | 102 | 103 | 115 | 122 => 1,
             ..=0 | 160.. => return Err(INVALID_VALUE),
             _ => 0,
         })

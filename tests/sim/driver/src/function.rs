@@ -8,6 +8,7 @@ use crate::{context, script};
 
 const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
 const MAX_DYNAMIC_SHARED: i32 = 8;
+const MULTIPROCESSORS: i32 = 16;
 
 /// A `CUkernel` if its module is a library, and otherwise a `CUfunction`.
 pub struct Function {
@@ -144,6 +145,23 @@ fn occupancy(blocks: Out<i32>, function: usize, threads: u32) -> Status {
     blocks.set(resident_blocks(context.device, threads.into())?)
 }
 
+/// The largest block that fills a multiprocessor best, and the grid that then fills the device.
+fn best_shape(grid: Out<i32>, block: Out<i32>, function: usize, limit: i32) -> Status {
+    let (context, function) = (context::current()?, Object::<Function>::find(function)?);
+    function.module.prepare_for(context)?;
+    let most = match limit {
+        ..0 => return Err(INVALID_VALUE),
+        0 => function.code.max_threads() as i32,
+        _ => limit.min(function.code.max_threads() as i32),
+    };
+    let blocks = |threads: i32| resident_blocks(context.device, threads as u64).unwrap_or(0);
+    let sizes = (32..most).step_by(32).chain([most]);
+    let best = sizes.max_by_key(|&threads| threads * blocks(threads));
+    let threads = best.unwrap_or(most);
+    grid.set(blocks(threads) * context.device.attribute(MULTIPROCESSORS)?)?;
+    block.set(threads)
+}
+
 entry_points! {
     initialised [cuFuncGetName 12030] (name: Out<usize>, function: usize) { name.set(find_function(function)?.0.code.name().as_ptr() as usize) }
     initialised [cuKernelGetName 12030] (name: Out<usize>, kernel: usize) { name.set(find_kernel(kernel)?.code.name().as_ptr() as usize) }
@@ -187,4 +205,8 @@ entry_points! {
     }
     initialised [cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags 7000]
     (blocks: Out<i32>, function: usize, threads: u32, _shared: usize, _flags: u32) { occupancy(blocks, function, threads) }
+    initialised [cuOccupancyMaxPotentialBlockSize 6050, cuOccupancyMaxPotentialBlockSizeWithFlags 7000]
+    (grid: Out<i32>, block: Out<i32>, function: usize, _shared_for: usize, _shared: usize, limit: i32) {
+        best_shape(grid, block, function, limit)
+    }
 }

@@ -27,6 +27,7 @@ mod resolver;
 mod script;
 mod stream;
 mod unsupported;
+mod virtual_memory;
 
 mod prelude {
     pub use crate::handle::{Kind, Object};

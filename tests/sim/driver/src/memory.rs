@@ -1,10 +1,11 @@
 //! Allocations. Device memory is untouched anonymous host memory, so it costs nothing until used.
 
 use crate::context::{self, Context};
+use crate::device::{self, Device};
 use crate::engine::{self, Work};
 use crate::graph::Operation;
 use crate::prelude::*;
-use crate::{capture, device, stream};
+use crate::{capture, stream, virtual_memory};
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
@@ -16,6 +17,8 @@ pub enum Class {
     Registered,
     /// A module's variable.
     Global,
+    /// Placed by `cuMemMap`.
+    Mapped,
 }
 
 #[derive(Clone, Copy)]
@@ -54,21 +57,20 @@ pub fn check_word(address: usize, size: usize) -> Status {
     Ok(())
 }
 
-fn map(context: Context, size: usize, class: Class) -> Status<usize> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: a new anonymous mapping, at an address of the kernel's choice.
-    let start = unsafe {
-        libc::mmap(
-            std::ptr::null_mut(),
-            size,
-            libc::PROT_READ | libc::PROT_WRITE,
-            flags,
-            -1,
-            0,
-        )
-    };
-    require(start != libc::MAP_FAILED, OUT_OF_MEMORY)?;
-    let start = start as usize;
+/// Anonymous pages. `flags` says whether they are shared, and whether `address` is more than a hint.
+pub fn map_pages(address: usize, size: usize, protection: i32, flags: i32) -> Status<usize> {
+    let flags = flags | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: callers fix the address only inside a range that the simulator has reserved.
+    let start = unsafe { libc::mmap(address as _, size, protection, flags, -1, 0) };
+    require(start != libc::MAP_FAILED, OUT_OF_MEMORY).map(|()| start as usize)
+}
+
+pub fn unmap_pages(start: usize, size: usize) {
+    // SAFETY: callers pass pages from `map_pages` that have left every table.
+    unsafe { libc::munmap(start as _, size) };
+}
+
+fn note(start: usize, size: usize, class: Class, context: Context) {
     lock(&LIVE).insert(
         start,
         Allocation {
@@ -78,6 +80,23 @@ fn map(context: Context, size: usize, class: Class) -> Status<usize> {
             context,
         },
     );
+}
+
+pub fn note_mapping(start: usize, size: usize, device: &'static Device) {
+    note(start, size, Class::Mapped, device.primary());
+}
+
+/// Says whether an allocation started there.
+pub fn forget(start: usize) -> bool {
+    let was_live = lock(&LIVE).remove(&start).is_some();
+    FREES.fetch_add(1, SeqCst);
+    was_live
+}
+
+fn map(context: Context, size: usize, class: Class) -> Status<usize> {
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let start = map_pages(0, size, protection, libc::MAP_PRIVATE)?;
+    note(start, size, class, context);
     Ok(start)
 }
 
@@ -88,15 +107,7 @@ pub fn allocate_global(context: Context, size: usize) -> usize {
 fn reserve(out: Out<usize>, context: Context, size: usize, class: Class) -> Status {
     require(size > 0 && !out.is_null(), INVALID_VALUE)?;
     if class == Class::Device {
-        let grow = |used: usize| {
-            used.checked_add(size)
-                .filter(|&total| total <= context.device.model.memory)
-        };
-        context
-            .device
-            .used_memory
-            .fetch_update(SeqCst, SeqCst, grow)
-            .or(Err(OUT_OF_MEMORY))?;
+        context.device.take_memory(size)?;
     }
     out.set(map(context, size, class)?)
 }
@@ -108,10 +119,9 @@ fn allocate(out: Out<usize>, size: usize, class: Class) -> Status {
 }
 
 fn release(allocation: Allocation) {
-    if lock(&LIVE).remove(&allocation.start).is_none() {
+    if !forget(allocation.start) {
         return;
     }
-    FREES.fetch_add(1, SeqCst);
     if allocation.class == Class::Device {
         allocation
             .context
@@ -120,8 +130,7 @@ fn release(allocation: Allocation) {
             .fetch_sub(allocation.size, SeqCst);
     }
     if allocation.class != Class::Registered {
-        // SAFETY: `map` made this mapping, and it has just left the table.
-        unsafe { libc::munmap(allocation.start as *mut libc::c_void, allocation.size) };
+        unmap_pages(allocation.start, allocation.size);
     }
 }
 
@@ -129,7 +138,7 @@ pub fn free_all(context: Context) {
     let owned: Vec<Allocation> = lock(&LIVE)
         .values()
         .copied()
-        .filter(|found| found.context == context)
+        .filter(|found| found.context == context && found.class != Class::Mapped)
         .collect();
     owned.into_iter().for_each(release);
 }
@@ -158,8 +167,14 @@ fn give_attribute(out: usize, attribute: i32, address: usize, found: Option<Allo
     let word = |value: fn(Allocation) -> usize| Out::at(out).set(found.map_or(0, value));
     let int =
         |missing: i32, value: fn(Allocation) -> i32| Out::at(out).set(found.map_or(missing, value));
+    let range = virtual_memory::reservation_at(address)
+        .or(found.map(|found| (found.start, found.size)))
+        .unwrap_or_default();
     match attribute {
-        1 => word(|found| found.context.handle()),
+        1 => word(|found| match found.class {
+            Class::Mapped => 0,
+            _ => found.context.handle(),
+        }),
         2 => int(0, |found| if found.is_host() { 1 } else { 2 }),
         3 => Out::at(out).set(found.map_or(0, |_| address)),
         4 => Out::at(out).set(
@@ -167,10 +182,12 @@ fn give_attribute(out: usize, attribute: i32, address: usize, found: Option<Allo
                 .filter(|found| found.is_host() || found.class == Class::Managed)
                 .map_or(0, |_| address),
         ),
-        7 | 11 => word(|found| found.start),
+        7 | 19 => word(|found| found.start),
         8 => int(0, |found| (found.class == Class::Managed).into()),
         9 => int(-2, |found| found.context.device.ordinal),
-        12 => word(|found| found.size),
+        11 => Out::at(out).set(range.0),
+        12 => Out::at(out).set(range.1),
+        18 => word(|found| found.size),
         _ => Err(INVALID_VALUE),
     }
 }
@@ -193,14 +210,14 @@ fn prefetch(address: usize, destination: Option<i32>, stream: usize) -> Status {
 /// `CU_DEVICE_CPU`.
 const HOST: i32 = -1;
 /// `CU_MEM_LOCATION_TYPE_DEVICE`.
-const ON_DEVICE: i32 = 1;
+pub const ON_DEVICE: i32 = 1;
 
 /// `CUmemLocation`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Location {
-    kind: i32,
-    id: i32,
+pub struct Location {
+    pub kind: i32,
+    pub id: i32,
 }
 
 entry_points! {
@@ -230,7 +247,7 @@ entry_points! {
         capture::forbid_unsafe_call()?;
         require(start != 0 && size != 0, INVALID_VALUE)?;
         require(containing(start).is_none(), HOST_MEMORY_ALREADY_REGISTERED)?;
-        lock(&LIVE).insert(start, Allocation { start, size, class: Class::Registered, context });
+        note(start, size, Class::Registered, context);
         Ok(())
     }
     initialised [cuMemHostUnregister 4000] (address: usize) {

@@ -25,6 +25,7 @@ fn all_entries() -> impl Iterator<Item = &'static Entry> {
         module::ENTRIES,
         stream::ENTRIES,
         unsupported::ENTRIES,
+        virtual_memory::ENTRIES,
     ]
     .into_iter()
     .flatten()
