@@ -98,14 +98,32 @@ pub fn interpreter(name: &str) -> Option<Job> {
 
 /// Runs a script from the working folder, with any part that has a Python, such as `python3.13`.
 pub fn python(name: &str, script: impl Into<Source>) -> Option<Job> {
-    let script = script.into();
+    Some(running(interpreter(name)?, script.into()))
+}
+
+fn running(interpreter: Job, script: Source) -> Job {
     let file = script.0.file_name().unwrap();
-    Some(interpreter(name)?.file(file, script.text()).arg(file))
+    interpreter.file(file, script.text()).arg(file)
 }
 
 /// With NVIDIA's runtime 10.2 and cuBLAS. It has code for sm_37 to sm_75.
 pub fn torch_1_11(script: impl Into<Source>) -> Option<Job> {
     python("torch1.11", script)
+}
+
+/// PyTorch 1.11's Python with no arguments yet, and with transformers, Lightning, Hydra, CuPy,
+/// ipykernel and pytest. Lightning's DDP kills its own process group when a rank fails.
+pub fn interpreter_with_libraries() -> Option<Job> {
+    let job = interpreter("torch1.11")?
+        .env("PYTHONPATH", part("libraries")?.join("site-packages"))
+        .env("HF_HUB_OFFLINE", "1")
+        .env("GLOO_SOCKET_IFNAME", "lo");
+    Some(job)
+}
+
+/// Runs a script on [`interpreter_with_libraries`].
+pub fn with_libraries(script: impl Into<Source>) -> Option<Job> {
+    Some(running(interpreter_with_libraries()?, script.into()))
 }
 
 /// With the stand-in runtime, Triton and cuda-bindings, but no cuBLAS. It needs sm_75 or later.
