@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::Test;
+
 /// Whole names only: a prefix such as `VLLM_` would also match `VLLM_API_KEY`.
 const SETTINGS: &[&str] = &[
     "CUBLAS_WORKSPACE_CONFIG",
@@ -121,9 +123,32 @@ pub fn ranks(variables: &BTreeMap<String, String>) -> Ranks {
     }
 }
 
+/// Where pytest names the test that it is running, as `FILE::NAME[PARAMETERS] (PHASE)`.
+pub const PYTEST_VARIABLE: &str = "PYTEST_CURRENT_TEST";
+
+pub fn pytest_test(value: &str) -> Option<Test> {
+    let (file, rest) = value.split_once("::")?;
+    Some(Test {
+        file: file.into(),
+        function: rest.split(['[', ' ']).next()?.into(),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tests_parameters_are_left_out() {
+        let test = pytest_test("tests/test_io.py::Remote::test_load[s3://a b::c] (call)").unwrap();
+        assert_eq!(test.file, "tests/test_io.py");
+        assert_eq!(test.function, "Remote::test_load");
+        assert_eq!(
+            pytest_test("a.py::test_b (setup)").unwrap().function,
+            "test_b"
+        );
+        assert_eq!(pytest_test("something else"), None);
+    }
 
     fn keep(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
         allowed(pairs.iter().map(|pair| (pair.0.into(), pair.1.into())))

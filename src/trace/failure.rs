@@ -21,6 +21,17 @@ records! {
         /// The ordinal of the device concerned.
         pub device: Option<u32>,
         pub facts: Facts,
+        pub outcome: Outcome,
+        /// For a refused launch: the kernel, or a variant in its place, was launched later.
+        pub retried: bool,
+        /// The pytest test that was running.
+        pub test: Option<Test>,
+    }
+
+    pub struct Test {
+        pub file: String,
+        /// With its class, and without its parameters, which may be private data.
+        pub function: String,
     }
 
     pub struct ErrorCode {
@@ -77,6 +88,8 @@ records! {
         pub count: u64,
         /// It ran as part of a graph replay.
         pub in_graph: bool,
+        /// For an exact launch: which of this kernel's launches in the process it was, from 1.
+        pub launch_number: Option<u64>,
     }
 
     pub struct Kernel {
@@ -103,6 +116,17 @@ choices! {
         /// No launch is involved.
         #[default]
         None,
+    }
+
+    /// What a failure did to its process.
+    pub enum Outcome {
+        /// It ended the process, or all the process's work on that GPU.
+        Fatal,
+        /// The program got past it.
+        Survived,
+        /// Not known: the process is still running, or was killed.
+        #[default]
+        Open,
     }
 
     /// Why a failure was reported.

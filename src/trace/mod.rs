@@ -34,6 +34,7 @@ pub mod read;
 pub mod redact;
 #[cfg(feature = "cli")]
 pub mod schema;
+mod stacks;
 mod system;
 pub mod write;
 
@@ -78,6 +79,8 @@ records! {
         pub environment: BTreeMap<String, String>,
         /// The loaded files that hold device code or call CUDA.
         pub libraries: Vec<Library>,
+        /// Each package that has a frame in any stack, by name.
+        pub packages: Vec<Package>,
         /// What could not be watched.
         pub unwatched: Vec<Gap>,
         /// The latest calls before the first failure, oldest first.

@@ -1,6 +1,6 @@
 //! Describes the loaded libraries that have to do with CUDA.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::{Incident, Reporter};
@@ -12,7 +12,7 @@ use crate::preload::recorder::history::Site;
 use crate::preload::recorder::lanes::Tally;
 use crate::preload::state::State;
 use crate::preload::{startup, static_runtime};
-use crate::trace::{FatbinGroup, Kernel, Library, Package, Trigger, Watched};
+use crate::trace::{FatbinGroup, Kernel, Library, Package, Trace, Trigger, Watched};
 use crate::{fatbin, host};
 
 /// Remembers what it has read, since a process may fail many times.
@@ -25,6 +25,19 @@ pub struct Catalogue {
 impl Catalogue {
     pub fn package(&mut self, path: &str) -> Option<Package> {
         self.owners.of(Path::new(path))
+    }
+
+    /// The Python packages that have a frame in any stack.
+    pub fn packages_in_stacks(&mut self, trace: &Trace) -> Vec<Package> {
+        let native = trace.calls().flat_map(|call| &call.native_stack);
+        let files: BTreeSet<_> = (trace.python_frames().map(|frame| &frame.file))
+            .chain(native.filter_map(|frame| frame.library.as_ref()))
+            .filter(|file| file.contains("-packages/"))
+            .collect();
+        let mut packages: Vec<_> = files.iter().filter_map(|it| self.package(it)).collect();
+        packages.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        packages.dedup();
+        packages
     }
 
     pub fn libraries(&mut self, users: &[CudaUser], tally: &Tally) -> Vec<Library> {

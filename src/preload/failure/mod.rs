@@ -227,6 +227,7 @@ fn refused_launch(recorder: &mut Recorder, failed: &Failed, stream: usize, work:
         if let Some((kernel, launch)) = kernel.filter(|_| !is_startup) {
             let failure = &mut incident.failure;
             failure.suspects = vec![suspects::refused(
+                state,
                 kernel,
                 &launch,
                 stream,

@@ -58,6 +58,8 @@ impl Incident {
                 api: api.into(),
                 trigger,
                 time_us,
+                test: (std::env::var(environment::PYTEST_VARIABLE).ok())
+                    .and_then(|value| environment::pytest_test(&value)),
                 ..Failure::default()
             },
             site,
@@ -180,6 +182,7 @@ impl Reporter {
         }
         failure.diagnosis = diagnose::diagnose(&self.trace, &failure);
         self.trace.failures.push(failure.clone());
+        self.trace.packages = self.catalogue.packages_in_stacks(&self.trace);
         self.save(state);
         if let Some(log) = &state.call_log {
             log.flush(state);

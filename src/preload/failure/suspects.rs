@@ -212,6 +212,9 @@ impl Suspects {
         } else {
             Attribution::Candidates
         };
+        if let (Attribution::Exact, [only]) = (failure.attribution, &self.all[..]) {
+            failure.suspects[0].launch_number = state.lanes.launch_number(&only.work.first);
+        }
         let mut devices = failure.suspects.iter().map(|launch| launch.device);
         if let Some(device) = devices
             .next()
@@ -326,6 +329,7 @@ fn described(kernel: &Launchable, shape: Shape, stack: PythonStack, launch: Laun
 
 /// A launch that the driver or the runtime would not take.
 pub fn refused(
+    state: &State,
     kernel: &Launchable,
     launch: &KernelLaunch,
     stream: Handle,
@@ -338,6 +342,7 @@ pub fn refused(
         thread: site.thread,
         time_us: failure.time_us,
         count: 1,
+        launch_number: Some(state.lanes.tally().totals.of(kernel) + 1),
         ..Launch::default()
     };
     described(kernel, launch.shape, site.python_stack(), rest)

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::contexts::Context;
 use super::lane::{Lane, Position};
-use super::ledger::{Ledger, Totals};
+use super::ledger::{Job, Ledger, Operation, Totals};
 use crate::preload::clock::Moment;
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
@@ -185,6 +185,20 @@ impl Lanes {
 
     pub fn destroy_event(&self, event: Handle) {
         lock(&self.events).remove(&event);
+    }
+
+    /// Which of its kernel's launches this one was, from 1.
+    pub fn launch_number(&self, launch: &Operation) -> Option<u64> {
+        let Job::Kernel(kernel) = launch.job else {
+            return None;
+        };
+        let all = lock(&self.all);
+        let of_lanes = all.iter().map(|lane| {
+            let ledger = &lane.books().ledger;
+            ledger.launches_until(kernel, launch.begun)
+        });
+        let number = of_lanes.sum::<Option<u64>>()? + lock(&self.removed).totals.of(kernel);
+        Some(number.max(1))
     }
 
     pub fn tally(&self) -> Tally {

@@ -124,6 +124,11 @@ impl Totals {
         self.kernels.iter().flatten()
     }
 
+    pub fn of(&self, kernel: &Launchable) -> u64 {
+        let counted = self.kernels.get(kernel.number).copied().flatten();
+        counted.map_or(0, |(_, launches)| launches)
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.launches += other.launches;
         for &(kernel, launches) in other.kernels() {
@@ -321,6 +326,20 @@ impl Ledger {
             .launches
             .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped());
         (totals, done)
+    }
+
+    /// The accepted launches of `kernel` that had begun by `moment`. Nothing if so many came after
+    /// it that they can no longer be told apart.
+    pub fn launches_until(&self, kernel: &Launchable, moment: Moment) -> Option<u64> {
+        let is_later = |operation: &&Operation| operation.begun > moment;
+        let oldest = self.recent.front().filter(is_later);
+        if oldest.is_some_and(|oldest| oldest.number > 1) {
+            return None;
+        }
+        let earlier = (self.recent.iter())
+            .filter(|operation| !is_later(operation) && operation.number <= self.queued)
+            .filter(|operation| matches!(operation.job, Job::Kernel(it) if ptr::eq(it, kernel)));
+        Some(self.earlier.of(kernel) + earlier.count() as u64)
     }
 
     pub fn latest(&self) -> impl Iterator<Item = &Operation> {
