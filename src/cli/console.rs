@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anstream::{AutoStream, ColorChoice};
 
+use crate::report::fresh_line;
 use crate::report::text::inert;
 
 /// The exit status for bad arguments and unreadable input.
@@ -30,13 +31,18 @@ pub fn print(text: impl AsRef<[u8]>) -> ExitCode {
     }
 }
 
-/// One write to stderr, so that other processes' output does not land in the middle.
+/// For what follows another program's output, which may have stopped in the middle of a line.
 pub fn tell(text: &str) {
+    write_to_stderr(&fresh_line::for_stderr(text));
+}
+
+/// One write to stderr, so that other processes' output does not land in the middle.
+fn write_to_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub fn warn(message: impl Display) {
-    tell(&format!("cudatrace: {}\n", inert(&message.to_string())));
+    write_to_stderr(&format!("cudatrace: {}\n", inert(&message.to_string())));
 }
 
 pub fn refuse(message: impl Display) -> ExitCode {

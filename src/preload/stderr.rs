@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::sync::OnceLock;
 
 use super::guard;
+use crate::report::fresh_line;
 
 /// What descriptor 2 was when the process started, if it was open.
 static AT_START: OnceLock<Option<(u64, u64)>> = OnceLock::new();
@@ -61,13 +62,14 @@ pub fn wants_colour() -> bool {
         && set("TERM").is_some_and(|term| term != "dumb")
 }
 
-/// One write, so that the reports of several ranks do not interleave.
+/// Starts on a fresh line. One write, so that the reports of several ranks do not interleave.
 pub fn write(text: &str) {
     if !is_for_messages() {
         return;
     }
     guard::uncancellable(|| {
         guard::without_write_signals(|| {
+            let text = fresh_line::for_stderr(text);
             let mut rest = text.as_bytes();
             while !rest.is_empty() {
                 // SAFETY: the pointer and length are those of a live slice.

@@ -1,5 +1,6 @@
 //! Renders traces for people.
 
+pub mod fresh_line;
 mod hang;
 #[cfg(feature = "cli")]
 pub mod job;
