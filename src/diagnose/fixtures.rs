@@ -171,7 +171,7 @@ pub fn called_from(file: &str, line: u32) -> Call {
             file: file.into(),
             line,
             function: "main".into(),
-            installed: false,
+            ..PythonFrame::default()
         }],
         ..Call::default()
     }

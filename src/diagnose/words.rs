@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::cuda::{CodeKind, Target, kernel_name};
-use crate::trace::{Call, Kernel, NativeFrame, OwnFrames, PythonFrame};
+use crate::trace::{Call, Kernel, KeyFrames, NativeFrame, OwnFrames, PythonFrame};
 
 pub fn number(value: impl Into<u128>) -> String {
     let digits = value.into().to_string();
@@ -83,11 +83,11 @@ pub fn short_name(kernel: &Kernel) -> String {
     }
 }
 
-/// The innermost line of the user's own code, or failing that the nearest thing to it.
+/// The innermost line that is not plumbing, or failing that the nearest thing to it.
 pub fn place(call: &Call) -> Option<String> {
     let python_line = |it: &PythonFrame| format!("{}:{} in {}", it.file, it.line, it.function);
-    let own = OwnFrames::in_python(&call.python_stack).map(|own| own.on_one_line(python_line));
-    own.or_else(|| call.python_stack.last().map(python_line))
+    KeyFrames::of(&call.python_stack)
+        .on_one_line(python_line)
         .or_else(|| native_place(&call.native_stack))
 }
 
@@ -162,7 +162,7 @@ mod tests {
             file: file.into(),
             line: 1,
             function: "f".into(),
-            installed: false,
+            ..PythonFrame::default()
         };
         let call = Call {
             python_stack: ["main.py", "model.py", "cu.py", "cu.py"].map(frame).into(),

@@ -1,5 +1,7 @@
 //! What a frame's file name says about whose code it is.
 
+use crate::trace::redact::paths::{base_name, within_package};
+
 /// Whether the file belongs to an installed package or the standard library.
 pub fn is_installed(file: &str) -> bool {
     let folders = || file.split('/').rev().skip(1);
@@ -19,11 +21,118 @@ fn is_standard_library(folder: &str) -> bool {
     minor.is_some_and(|minor| minor.trim_end_matches('t').parse::<u8>().is_ok())
 }
 
-/// Whether a thread whose innermost frame is this one is waiting for PyTorch's backward threads.
-pub fn waits_for_autograd(file: &str, function: &str) -> bool {
-    matches!(function, "backward" | "grad" | "_engine_run_backward")
-        && (file.ends_with("torch/autograd/__init__.py")
-            || file.ends_with("torch/autograd/graph.py"))
+/// Packages whose job is to launch what others ask for.
+const FRAMEWORKS: &[&str] = &[
+    "cuda",
+    "cupy",
+    "cupy_backends",
+    "cupyx",
+    "functorch",
+    "jax",
+    "jaxlib",
+    "mxnet",
+    "numba",
+    "numba_cuda",
+    "numpy",
+    "onnxruntime",
+    "paddle",
+    "pycuda",
+    "taichi",
+    "tensorflow",
+    "tensorrt",
+    "triton",
+    "torch",
+    "warp",
+];
+
+/// How interpreters name what a person typed.
+const TYPED: &[&str] = &[
+    "<stdin",
+    "<console>",
+    "<input>",
+    "<python-input-",
+    "<ipython-input-",
+];
+
+/// The name of the code given to `python -c`, and also of most that is given to `exec`.
+pub const FROM_STRING: &str = "<string>";
+
+/// Whether a frame only passes a launch on: a framework, the standard library, a console script's
+/// stub or generated code. `file` may be redacted. [`FROM_STRING`] is left to the whole stack.
+pub fn is_plumbing(file: &str, installed: bool, function: &str, line: u32) -> bool {
+    if installed {
+        let inside = within_package(file).unwrap_or(file);
+        let mut folders = inside.split('/').skip_while(|it| it.ends_with(".egg"));
+        let package = folders.next().unwrap_or_default();
+        return file.starts_with("<frozen ")
+            || FRAMEWORKS.contains(&package)
+            || is_standard_library(package);
+    }
+    is_generated(file) || is_console_script(file, function, line)
+}
+
+/// Whether the name is one that Python gives to code that came from no file, the same everywhere.
+pub fn is_anonymous(file: &str) -> bool {
+    matches!(file, FROM_STRING | "<stdin>") || file.starts_with("<frozen ")
+}
+
+fn is_generated(file: &str) -> bool {
+    // Redaction's aliases are in angle brackets too: `<dir-1a2b3c>/train.py`, `<file-4d5e6f>`.
+    let is_made_up = file.starts_with('<') && file.ends_with('>') && !file.starts_with("<file-");
+    if is_made_up || file.starts_with("<eval_with_key>") {
+        return file != FROM_STRING && !TYPED.iter().any(|start| file.starts_with(start));
+    }
+    let name = base_name(file);
+    // Inductor's cache can be moved anywhere, but its files are named `c` and a hash in base 32.
+    let hash = name.strip_prefix('c').and_then(|it| it.strip_suffix(".py"));
+    let is_digit = |letter| matches!(letter, 'a'..='z' | '2'..='7');
+    hash.is_some_and(|hash| hash.len() == 51 && hash.chars().all(is_digit))
+        || file.contains("/torchinductor_")
+        || name.starts_with("__autograph_generated_file")
+}
+
+/// People keep scripts of their own in `bin` too, but a stub has made its call within a few lines.
+fn is_console_script(file: &str, function: &str, line: u32) -> bool {
+    const LONGEST_STUB: u32 = 12;
+    const CALL_IN_SETUPTOOLS_STUB: u32 = 33;
+    file.rsplit('/').nth(1) == Some("bin")
+        && !file.ends_with(".py")
+        && function == "<module>"
+        && (line <= LONGEST_STUB || line == CALL_IN_SETUPTOOLS_STUB)
+}
+
+/// A part of a framework whose own threads launch only while a Python thread waits for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    TorchAutograd,
+    PaddleExecutor,
+}
+
+impl Engine {
+    /// By the name of a library that holds one of a thread's first frames. PyTorch's other threads,
+    /// such as NCCL's watchdog and its pools, start outside its Python bindings.
+    pub fn starting_threads_in(library: &str) -> Option<Self> {
+        match library.split('.').next()? {
+            "libtorch_python" => Some(Self::TorchAutograd),
+            "libpaddle" | "core_avx" | "core_noavx" => Some(Self::PaddleExecutor),
+            _ => None,
+        }
+    }
+
+    /// Whether a thread whose innermost frame is this one is waiting for the engine.
+    pub fn is_awaited_in(self, file: &str, function: &str) -> bool {
+        let (files, functions): ([&str; 2], &[&str]) = match self {
+            Self::TorchAutograd => (
+                ["torch/autograd/__init__.py", "torch/autograd/graph.py"],
+                &["backward", "grad", "_engine_run_backward"],
+            ),
+            Self::PaddleExecutor => (
+                ["paddle/fluid/executor.py", "paddle/base/executor.py"],
+                &["run", "_run_impl", "_run_parallel", "_run_program"],
+            ),
+        };
+        functions.contains(&function) && files.iter().any(|ending| file.ends_with(ending))
+    }
 }
 
 #[cfg(test)]
@@ -42,6 +151,38 @@ mod tests {
         ] {
             assert!(is_installed(file), "{file}");
         }
+    }
+
+    #[test]
+    fn plumbing_is_told_by_its_name_redacted_or_not() {
+        for (file, installed, expected) in [
+            ("/env/site-packages/torch/nn/functional.py", true, true),
+            ("/env/site-packages/cupy-9.egg/cupy/_core.py", true, true),
+            ("triton/runtime/jit.py", true, true),
+            ("python3.8/runpy.py", true, true),
+            ("/usr/lib/python3.12/threading.py", true, true),
+            ("<frozen runpy>", true, true),
+            ("torchvision/models/resnet.py", true, false),
+            ("acme/torch/model.py", true, false),
+            ("<file-4d5e6f>.py", true, false),
+            ("<eval_with_key>.3", false, true),
+            ("<decorator-gen-7>", false, true),
+            ("/tmp/torchinductor_a/xy/cxy.py", false, true),
+            ("/env/bin/acme", false, true),
+            ("/env/bin/acme.py", false, false),
+            ("<dir-1a2b3c>/train.py", false, false),
+            ("<file-4d5e6f>", false, false),
+            ("<ipython-input-3-1a2b>", false, false),
+            ("/tmp/ipykernel_7/123.py", false, false),
+            ("torch/train.py", false, false),
+        ] {
+            assert_eq!(
+                is_plumbing(file, installed, "<module>", 8),
+                expected,
+                "{file}"
+            );
+        }
+        assert!(!is_plumbing("/work/bin/train", false, "<module>", 80));
     }
 
     #[test]

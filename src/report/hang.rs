@@ -4,7 +4,7 @@ use super::location;
 use super::rows::Rows;
 use super::suspects::library;
 use super::text::number;
-use crate::trace::{Hang, ThreadReport};
+use crate::trace::{Hang, KeyFrames, ThreadReport};
 
 const MOST_THREADS: usize = 4;
 
@@ -13,7 +13,7 @@ pub fn threads(rows: &mut Rows, hang: &Hang) {
     threads.truncate(MOST_THREADS);
     let mut lines: Vec<_> = threads
         .iter()
-        .map(|thread| format!("{}{}", heading(thread), place(thread)))
+        .map(|thread| format!("{}{}", heading(thread), location::at(&thread.call)))
         .collect();
     if let more @ 1.. = hang.threads.len() - threads.len() {
         lines.push(format!("and {} more in the trace", number(more as u64)));
@@ -21,16 +21,19 @@ pub fn threads(rows: &mut Rows, hang: &Hang) {
     rows.add("threads", lines);
 }
 
-/// Threads inside CUDA, then those in the user's own code. Those with nothing to show are left out.
+/// Threads inside CUDA, then those in the user's own code, then a library's.
+/// Those with nothing to show are left out.
 pub fn by_interest(hang: &Hang) -> Vec<&ThreadReport> {
     let telling = |thread: &&ThreadReport| {
         thread.api.is_some() || !location::of_call(&thread.call).is_empty()
     };
     let mut threads: Vec<_> = hang.threads.iter().filter(telling).collect();
     threads.sort_by_key(|thread| {
+        let frames = KeyFrames::of(&thread.call.python_stack);
         (
             thread.api.is_none(),
-            thread.call.python_stack.iter().all(|frame| frame.installed),
+            !frames.has_own(),
+            !frames.is_telling(),
         )
     });
     threads
@@ -48,12 +51,4 @@ fn heading(thread: &ThreadReport) -> String {
         line += &format!(", loading {code}");
     }
     line
-}
-
-fn place(thread: &ThreadReport) -> String {
-    let lines = location::of_call(&thread.call);
-    lines
-        .first()
-        .map(|line| format!(", at {line}"))
-        .unwrap_or_default()
 }

@@ -3,11 +3,11 @@
 use super::text::{clip, short_path};
 use crate::cuda::kernel_name;
 use crate::trace::redact::paths::base_name;
-use crate::trace::{Call, Launch, NativeFrame, OwnFrames, PythonFrame};
+use crate::trace::{Call, KeyFrames, Launch, NativeFrame, OwnFrames, PythonFrame};
 
-const WAITING: &str = " (the waiting thread's stack)";
+pub const WAITING: &str = " (the waiting thread's stack)";
 
-/// The user's own line first, then the innermost frame if that is another.
+/// The innermost frame of each kind, outermost first.
 pub fn of_launch(launch: &Launch) -> Vec<String> {
     python(
         &launch.python_stack,
@@ -23,24 +23,31 @@ pub fn of_call(call: &Call) -> Vec<String> {
     python(&call.python_stack, call.python_stack_from_waiting_thread)
 }
 
+/// Where a launch was made, for a summary.
+pub fn launch_in_brief(launch: &Launch) -> Option<String> {
+    KeyFrames::of(&launch.python_stack).on_one_line(python_line)
+}
+
+/// Where a call was made, for a summary.
+pub fn call_in_brief(call: &Call) -> Option<String> {
+    (KeyFrames::of(&call.python_stack).on_one_line(python_line))
+        .or_else(|| native(&call.native_stack).into_iter().next())
+}
+
+/// [`call_in_brief`] as the end of a sentence, which is empty if the place is not known.
+pub fn at(call: &Call) -> String {
+    call_in_brief(call).map_or(String::new(), |line| format!(", at {line}"))
+}
+
 fn python(stack: &[PythonFrame], from_waiting_thread: bool) -> Vec<String> {
-    let own = OwnFrames::in_python(stack);
-    let innermost = stack.last().filter(|frame| frame.installed);
-    // With nothing else to show, the user's frame may be a helper that says little alone.
-    let caller = || {
-        own.as_ref().filter(|own| own.in_other_file.is_none())?;
-        stack.iter().rev().filter(|frame| !frame.installed).nth(1)
-    };
-    let first = own.as_ref().map(|own| own.on_one_line(python_line));
-    let second = innermost.or_else(caller).map(python_line);
-    let mut lines: Vec<_> = first.into_iter().chain(second).collect();
+    let mut lines = KeyFrames::of(stack).lines(python_line);
     if let Some(first) = lines.first_mut().filter(|_| from_waiting_thread) {
         first.push_str(WAITING);
     }
     lines
 }
 
-fn python_line(frame: &PythonFrame) -> String {
+pub fn python_line(frame: &PythonFrame) -> String {
     format!(
         "{}:{} in {}",
         short_path(&frame.file),
@@ -107,7 +114,7 @@ fn is_plumbing(frame: &NativeFrame) -> bool {
         || function == "_start"
 }
 
-fn native_line(frame: &NativeFrame) -> String {
+pub fn native_line(frame: &NativeFrame) -> String {
     let place = match (&frame.file, frame.line) {
         (Some(file), Some(line)) => format!("{}:{line}", short_path(file)),
         _ => format!(

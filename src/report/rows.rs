@@ -155,16 +155,14 @@ fn where_it_happened(rows: &mut Rows, failure: &Failure) {
         if launched.is_empty() {
             rows.add(call_label(failure), call);
         } else {
-            let elsewhere = call
-                .first()
-                .filter(|line| Some(*line) != launched.first())
-                .cloned();
+            let elsewhere = location::call_in_brief(&failure.call)
+                .filter(|line| Some(line) != location::launch_in_brief(launch).as_ref());
             rows.add("from", launched);
             rows.add("seen at", elsewhere);
         }
     } else if failure.attribution == Attribution::Candidates {
         suspects::unfinished(rows, failure, " (candidates)");
-        rows.add("seen at", call.into_iter().take(1));
+        rows.add("seen at", location::call_in_brief(&failure.call));
     } else {
         if let Some(code) = &failure.facts.code {
             rows.add(
@@ -200,12 +198,6 @@ fn device(trace: &Trace, failure: &Failure) -> Option<String> {
 
 /// The other call that a cause is about.
 fn earlier_calls(rows: &mut Rows, trace: &Trace, failure: &Failure) {
-    let at = |call| {
-        location::of_call(call)
-            .first()
-            .map(|line| format!(", at {line}"))
-            .unwrap_or_default()
-    };
     if let Some(earlier) = &failure.facts.earlier {
         let (api, code) = (&earlier.api, earlier.error.code);
         rows.add(
@@ -213,7 +205,7 @@ fn earlier_calls(rows: &mut Rows, trace: &Trace, failure: &Failure) {
             [format!(
                 "{api} returned {} ({code}){}",
                 error::description(code),
-                at(&earlier.call)
+                location::at(&earlier.call)
             )],
         );
     }
@@ -227,13 +219,12 @@ fn earlier_calls(rows: &mut Rows, trace: &Trace, failure: &Failure) {
         } else {
             format!(" by process {}", init.pid)
         };
-        let first = format!("CUDA was started{by}{}", at(&init.call));
-        rows.add(
-            "init",
-            [first]
-                .into_iter()
-                .chain(location::of_call(&init.call).into_iter().skip(1)),
-        );
+        let mut lines = location::of_call(&init.call).into_iter();
+        let at = lines
+            .next()
+            .map_or(String::new(), |line| format!(", at {line}"));
+        let first = format!("CUDA was started{by}{at}");
+        rows.add("init", [first].into_iter().chain(lines));
     }
 }
 

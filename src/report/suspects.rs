@@ -134,10 +134,10 @@ fn grouped(failure: &Failure) -> Vec<(String, u64)> {
     groups
 }
 
-/// The kernel and the user's line.
+/// The kernel and the line that matters.
 pub fn describe(launch: &Launch) -> String {
     let name = kernel_name(&launch.kernel);
-    match (location::of_launch(launch).first(), launch.in_graph) {
+    match (location::launch_in_brief(launch), launch.in_graph) {
         (Some(line), true) => format!("{name}, captured at {line}"),
         (Some(line), false) => format!("{name}, from {line}"),
         (None, true) => format!("{name}, in a graph"),

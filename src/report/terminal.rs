@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::location::at;
 use super::rows::{self, Rows};
 use super::text::{inert, usable_path};
 use super::{hang, location, suspects};
@@ -34,15 +35,9 @@ pub fn one_line(trace: &Trace, failure: &Failure) -> String {
     )
 }
 
-/// The error, the kernel and the user's line. It holds nothing that differs between ranks that
+/// The error, the kernel and the line that matters. It holds nothing that differs between ranks that
 /// failed alike, such as an ordinal or a count.
 pub(super) fn gist(failure: &Failure) -> String {
-    let at = |call| {
-        location::of_call(call)
-            .first()
-            .map(|line| format!(", at {line}"))
-            .unwrap_or_default()
-    };
     if rows::is_hang(failure) {
         let thread = failure
             .facts
@@ -65,9 +60,7 @@ pub(super) fn gist(failure: &Failure) -> String {
     match (rows::exact_launch(failure), failure.attribution) {
         // A launch keeps no native stack, so the failing call's line is the nearest to it.
         (Some(launch), _) if launch.python_stack.is_empty() => {
-            let call = location::of_call(&failure.call);
-            let place = call
-                .first()
+            let place = location::call_in_brief(&failure.call)
                 .map(|line| format!(", {} {line}", rows::call_label(failure)));
             format!(
                 "{error} in {}{}",

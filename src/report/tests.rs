@@ -110,9 +110,9 @@ fn candidates_are_grouped_and_say_what_is_missing() {
     assert_has(
         &report(&trace),
         &[
-            "1,006 launches unfinished (candidates)\n           1 x k, from train.py:6",
-            "1,001 x k, from train.py:1 ",
-            "k, captured at train.py:2",
+            "1,006 launches unfinished (candidates)\n           1 x k, from mmcv/loss.py:60 in forward, called from train.py:6",
+            "1,001 x k, from mmcv/loss.py:60 in forward, called from train.py:1 ",
+            "k, captured at mmcv/loss.py:60",
             "and 2 more",
             "cuMemcpyAsync",
             "lost for 7 unfinished launches",

@@ -43,7 +43,8 @@ records! {
     pub struct Call {
         /// Innermost last.
         pub python_stack: Vec<PythonFrame>,
-        /// The thread had no Python frames, so the stack is that of the thread waiting for it.
+        /// The thread was a framework's worker, so the stack starts with that of the thread that
+        /// waited for it.
         pub python_stack_from_waiting_thread: bool,
         /// Innermost last, without cudatrace's own frames.
         pub native_stack: Vec<NativeFrame>,
@@ -57,6 +58,9 @@ records! {
         pub function: String,
         /// The file belongs to an installed package or the standard library, not to the user.
         pub installed: bool,
+        /// It only passes a launch on: a framework, the standard library, a console script's stub
+        /// or generated code. Recorded because redaction may hide the name that shows it.
+        pub plumbing: bool,
     }
 
     pub struct NativeFrame {

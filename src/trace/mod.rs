@@ -41,7 +41,7 @@ pub mod write;
 pub use diagnosis::*;
 pub use facts::*;
 pub use failure::*;
-pub use own_frames::OwnFrames;
+pub use own_frames::{KeyFrames, OwnFrames};
 pub use process::*;
 pub use system::*;
 

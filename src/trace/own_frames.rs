@@ -1,23 +1,13 @@
-//! Finds the user's own lines in a stack.
+//! Finds the lines that matter in a stack.
 
 use super::{NativeFrame, PythonFrame};
+use crate::python::paths::{self, FROM_STRING};
 
 /// The innermost of the user's frames is often a helper that every call goes through, so it comes
 /// with the innermost one from another of their files.
 pub struct OwnFrames<'a, Frame> {
     pub innermost: &'a Frame,
     pub in_other_file: Option<&'a Frame>,
-}
-
-impl<'a> OwnFrames<'a, PythonFrame> {
-    pub fn in_python(stack: &'a [PythonFrame]) -> Option<Self> {
-        let mut own = stack.iter().rev().filter(|frame| !frame.installed);
-        let innermost = own.next()?;
-        Some(Self {
-            innermost,
-            in_other_file: own.find(|frame| frame.file != innermost.file),
-        })
-    }
 }
 
 impl<'a> OwnFrames<'a, NativeFrame> {
@@ -35,6 +25,139 @@ impl<'a> OwnFrames<'a, NativeFrame> {
                     && frame.file.as_deref().is_some_and(is_users)
             }),
         })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    User,
+    /// Installed, but no framework: a model, a trainer, or the user's own project.
+    Library,
+    Plumbing,
+}
+
+fn kinds(stack: &[PythonFrame]) -> Vec<Kind> {
+    let of_frame = |frame: &PythonFrame| {
+        let PythonFrame { file, function, .. } = frame;
+        // Older traces have no mark, and line 0 stands for frames that were left out.
+        let is_plumbing = frame.plumbing
+            || frame.installed && frame.line == 0
+            || paths::is_plumbing(file, frame.installed, function, frame.line);
+        match (is_plumbing, frame.installed) {
+            (true, _) => Kind::Plumbing,
+            (false, true) => Kind::Library,
+            (false, false) => Kind::User,
+        }
+    };
+    let mut kinds: Vec<_> = stack.iter().map(of_frame).collect();
+    let from_string = |frame: &PythonFrame| frame.file == FROM_STRING;
+    // `multiprocessing` starts its children with `python -c` too.
+    let is_program = match stack {
+        [first, second, ..] if from_string(first) => !second.file.contains("multiprocessing/"),
+        _ => false,
+    };
+    let is_all_there_is = (stack.iter().zip(&kinds))
+        .all(|(frame, kind)| from_string(frame) || *kind == Kind::Plumbing);
+    let mut has_left_program = false;
+    for (frame, kind) in stack.iter().zip(&mut kinds) {
+        // Code that was run by `exec` starts afresh, and the program's functions do not.
+        let is_executed = has_left_program && frame.function == "<module>";
+        has_left_program |= *kind != Kind::User;
+        let is_users = if is_program {
+            !is_executed
+        } else {
+            is_all_there_is
+        };
+        if from_string(frame) && !is_users {
+            *kind = Kind::Plumbing;
+        }
+    }
+    kinds
+}
+
+/// The innermost frame of each kind in a Python stack. All that names a line chooses it here.
+pub struct KeyFrames<'a> {
+    own: Option<OwnFrames<'a, PythonFrame>>,
+    /// The user's next frame outwards.
+    own_caller: Option<&'a PythonFrame>,
+    library: Option<&'a PythonFrame>,
+    /// The user's innermost frame is further in than any library's.
+    own_is_inner: bool,
+    /// Only if it made the call: plumbing further out, such as `runpy`, says nothing.
+    plumbing: Option<&'a PythonFrame>,
+}
+
+impl<'a> KeyFrames<'a> {
+    pub fn of(stack: &'a [PythonFrame]) -> Self {
+        let kinds = kinds(stack);
+        let outwards = |wanted| {
+            let frames = stack.iter().zip(&kinds).rev();
+            frames.filter_map(move |(frame, &kind)| (kind == wanted).then_some(frame))
+        };
+        Self {
+            own: outwards(Kind::User).next().map(|innermost| OwnFrames {
+                innermost,
+                in_other_file: outwards(Kind::User).find(|frame| frame.file != innermost.file),
+            }),
+            own_caller: outwards(Kind::User).nth(1),
+            library: outwards(Kind::Library).next(),
+            own_is_inner: kinds.iter().rfind(|&&kind| kind != Kind::Plumbing) == Some(&Kind::User),
+            plumbing: (stack.last()).filter(|_| kinds.last() == Some(&Kind::Plumbing)),
+        }
+    }
+
+    /// Whether there is more than plumbing.
+    pub fn is_telling(&self) -> bool {
+        self.own.is_some() || self.library.is_some()
+    }
+
+    pub fn has_own(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// A line for each kind, outermost first.
+    pub fn lines(&self, spell: impl Fn(&PythonFrame) -> String) -> Vec<String> {
+        let mut kinds = [self.own_line(&spell), self.library.map(&spell)];
+        if self.own_is_inner {
+            kinds.reverse();
+        }
+        let plumbing = self.plumbing.map(&spell);
+        let mut lines: Vec<_> = kinds.into_iter().chain([plumbing]).flatten().collect();
+        // With nothing else to show, the user's frame may be a helper that says little alone.
+        if lines.len() == 1 && (self.own.as_ref()).is_some_and(|own| own.in_other_file.is_none()) {
+            lines.extend(
+                self.own_caller
+                    .map(|it| format!("called from {}", spell(it))),
+            );
+        }
+        lines
+    }
+
+    /// The innermost line that is not plumbing, or failing that the innermost.
+    pub fn line_that_matters(&self, spell: impl Fn(&PythonFrame) -> String) -> Option<String> {
+        match self.own_is_inner {
+            true => self.own_line(&spell),
+            false => self.library.or(self.plumbing).map(spell),
+        }
+    }
+
+    /// Where the line that matters is a library's, the user's line that led there.
+    pub fn way_into_library(&self) -> Option<&'a PythonFrame> {
+        let own = self.own.as_ref().filter(|_| !self.own_is_inner)?;
+        Some(own.innermost)
+    }
+
+    /// The line that matters, and the user's if that is another.
+    pub fn on_one_line(&self, spell: impl Fn(&PythonFrame) -> String) -> Option<String> {
+        let line = self.line_that_matters(&spell)?;
+        Some(match self.way_into_library() {
+            Some(own) => format!("{line}, called from {}", spell(own)),
+            None => line,
+        })
+    }
+
+    fn own_line(&self, spell: impl Fn(&PythonFrame) -> String) -> Option<String> {
+        Some(self.own.as_ref()?.on_one_line(spell))
     }
 }
 

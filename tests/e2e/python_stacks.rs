@@ -44,6 +44,8 @@ impl Stacks {
     fn of(python: &Job, scenario: &str) -> Self {
         let launcher = Host::new("python_launcher.c").driver().library();
         let job = python.clone().file("stacks.py", SCRIPT).arg("stacks.py");
+        // Under this name, a second copy's worker stands for PyTorch's backward thread.
+        let job = job.file("libtorch_python.so", std::fs::read(&launcher).unwrap());
         Self::of_job(job.arg(launcher).arg(scenario))
     }
 
@@ -97,8 +99,13 @@ fn check_reuse(python: &Job) {
 fn check_waiting(python: &Job) {
     let stacks = Stacks::of(python, "waiting");
     stacks.assert_right("forward", false);
-    for kernel in ["first_wait", "second_wait", "backward"] {
+    for kernel in ["first_pass", "backward"] {
         stacks.assert_right(kernel, true);
+    }
+    let joined = ["around_hook", "in_hook"].map(|kernel| stacks.expected[kernel].clone());
+    assert_eq!(stacks.traced("in_hook"), joined.concat());
+    for kernel in ["other_worker", "other_worker_in_backward", "nobody_waits"] {
+        assert!(stacks.traced(kernel).is_empty(), "{kernel}");
     }
 }
 
@@ -127,7 +134,7 @@ fn code_that_was_freed_and_replaced() {
 }
 
 #[test]
-fn a_native_thread_gets_the_stack_that_waits_for_it() {
+fn only_autograds_worker_gets_the_stack_that_waits_for_it() {
     check_waiting(&system_python());
 }
 

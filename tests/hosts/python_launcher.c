@@ -9,6 +9,7 @@ static CUcontext context;
 static CUfunction filler;
 static sem_t asked, answered;
 static const char *wanted;
+static void (*task)(const char *);
 
 void launch(const char *name) {
     CHECK(cuCtxSetCurrent(context));
@@ -20,17 +21,20 @@ void launch_filler(void) { CHECK(LAUNCH(filler, NULL)); }
 /* Like PyTorch's backward thread, it lasts from one request to the next. */
 static void *work(void *unused) {
     while (sem_wait(&asked) == 0) {
-        launch(wanted);
+        task(wanted);
         sem_post(&answered);
     }
     return unused;
 }
 
-void launch_on_worker(const char *name) {
+void call_on_worker(const char *name, void (*function)(const char *)) {
+    task = function;
     wanted = name;
     sem_post(&asked);
     sem_wait(&answered);
 }
+
+void launch_on_worker(const char *name) { call_on_worker(name, launch); }
 
 void start(void) {
     pthread_t worker;

@@ -97,24 +97,40 @@ def deep():
     recurse(2000)
 
 
+def backward(kernel, how, *arguments):
+    """Waits for a worker where PyTorch waits for its own."""
+    source = (
+        "def backward():\n"
+        " how(kernel.encode(), *arguments); expect(kernel, extract())\n"
+        "backward()"
+    )
+    names = {"expect": expect, "extract": traceback.extract_stack}
+    names.update(kernel=kernel, how=how, arguments=arguments)
+    run_as("torch/autograd/__init__.py", source, **names)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+def hook(_kernel):
+    launch("in_hook")
+
+
 def waiting():
-    launch("first_wait", gpu.launch_on_worker)
-    launch("second_wait", gpu.launch_on_worker)
+    autograd = ctypes.CDLL("./libtorch_python.so")
+    autograd.start()
+    launch("forward")
+    gpu.launch_on_worker(b"other_worker")
+    backward("other_worker_in_backward", gpu.launch_on_worker)
+    backward("first_pass", autograd.launch_on_worker)
+    backward("around_hook", autograd.call_on_worker, hook)
 
     # A thread inside autograd wins over the one that launched last.
     launch("forward")
-    source = (
-        "def backward():\n"
-        " gpu.launch_on_worker(b'backward'); expect('backward', extract())\n"
-        "backward()"
-    )
     thread = threading.Thread(
-        target=run_as,
-        args=["torch/autograd/__init__.py", source],
-        kwargs={"expect": expect, "extract": traceback.extract_stack},
+        target=backward, args=["backward", autograd.launch_on_worker]
     )
     thread.start()
     thread.join()
+    autograd.launch_on_worker(b"nobody_waits")
 
 
 def sandbox():

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::paths::{self, base_name, normalise};
 use super::text::Scrubber;
 use crate::cuda::kernel_name::shorten;
+use crate::python::paths::is_anonymous;
 
 const PUBLIC_PACKAGES: &[&str] = &[
     "cuda",
@@ -167,7 +168,7 @@ fn alias_fields(
 }
 
 fn alias_file(path: &str, scrubber: &mut Scrubber) {
-    if path.is_empty() || path.starts_with("<frozen ") || is_public_file(path) {
+    if path.is_empty() || is_anonymous(path) || is_public_file(path) {
         return;
     }
     let name = base_name(path);

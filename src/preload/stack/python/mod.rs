@@ -11,6 +11,7 @@ mod readers;
 mod tables;
 mod threads;
 mod waiting;
+mod worker;
 
 use interner::{Caller, Interner};
 use interpreter::Interpreter;
@@ -35,10 +36,7 @@ impl StackId {
     }
 
     fn of_waiting_thread(node: tables::Node) -> Self {
-        match node {
-            tables::Node::ROOT => Self::default(),
-            _ => Self(node.0 | Self::FROM_WAITING_THREAD),
-        }
+        Self(node.0 | Self::FROM_WAITING_THREAD)
     }
 }
 
@@ -62,11 +60,12 @@ struct Caches {
     /// In a loop of launches, the frames outside it and the stack that they make.
     callers: Callers,
     caller: Option<Caller>,
+    /// Only for a worker of an engine that Python threads wait for.
     waiting: Option<Box<Waiting>>,
 }
 
 impl Walker {
-    /// The calling thread's stack or, if it has none, that of the thread waiting for it.
+    /// The calling thread's stack, under that of the thread which is known to be waiting for it.
     #[inline(always)]
     pub fn capture(&mut self) -> StackId {
         if self.caches.is_none() && !interpreter::is_absent() {
@@ -87,7 +86,7 @@ impl Walker {
                 interner: Interner::default(),
                 callers: Callers::default(),
                 caller: None,
-                waiting: None,
+                waiting: worker::engine_of_this_thread().map(|it| Box::new(Waiting::new(it))),
             })
         });
     }
@@ -108,16 +107,25 @@ impl Caches {
             let mut memory = unsafe { Unchecked::new() };
             let node = self.in_same_loop(python, &mut memory, thread);
             if let Some(node) = node.or_else(|| self.walk(python, &mut memory, thread)) {
+                if self.waiting.is_some() {
+                    return self.under_waiting_thread(node);
+                }
                 waiting::note_launcher(thread);
                 return StackId::own(node);
             }
         }
-        self.capture_waiting_thread()
+        self.under_waiting_thread(tables::Node::ROOT)
     }
 
+    /// A worker has frames of its `own` in a hook, a custom function or a compiled backward pass,
+    /// and they do not reach back to the program's line.
     #[inline(never)]
-    fn capture_waiting_thread(&mut self) -> StackId {
-        StackId::of_waiting_thread(self.waiting.get_or_insert_default().stack(self.python))
+    fn under_waiting_thread(&mut self, own: tables::Node) -> StackId {
+        (self.waiting.as_mut())
+            .map(|waiting| waiting.stack(self.python))
+            .filter(|&outer| outer != tables::Node::ROOT)
+            .and_then(|outer| outer.calling(own))
+            .map_or(StackId::own(own), StackId::of_waiting_thread)
     }
 
     #[inline(always)]
@@ -185,13 +193,12 @@ pub fn current() -> PythonStack {
     let Some(python) = interpreter::find() else {
         return PythonStack::default();
     };
-    match threads::own_stack(python, python.this_thread()) {
-        Some(positions) if !positions.is_empty() => PythonStack {
-            frames: threads::describe(python, &positions),
-            from_waiting_thread: false,
-        },
-        _ => resolve(Walker::default().capture()),
-    }
+    let waiting = (worker::engine_of_this_thread().filter(|_| python.is_running()))
+        .map(|engine| Waiting::new(engine).stack(python));
+    let mut stack = resolve(waiting.map(StackId::of_waiting_thread).unwrap_or_default());
+    let own = threads::own_stack(python, python.this_thread()).unwrap_or_default();
+    stack.frames.extend(threads::describe(python, &own));
+    stack
 }
 
 /// Each thread that is running Python code, by its kernel id, oldest first.

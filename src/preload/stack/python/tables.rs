@@ -153,6 +153,18 @@ impl Node {
         }
     }
 
+    /// This stack with all of `inner` on top, unless there is no room.
+    pub fn calling(self, inner: Self) -> Option<Self> {
+        let sites: Vec<_> = inner.sites().collect();
+        (sites.into_iter().rev()).try_fold(self, |node, site| node.child(site, Room::WholeStacks))
+    }
+
+    /// Innermost first.
+    fn sites(self) -> impl Iterator<Item = Site> {
+        let outwards = |(parent, _): &(Self, Site)| parent.parent_and_site();
+        std::iter::successors(self.parent_and_site(), outwards).map(|(_, site)| site)
+    }
+
     fn parent_and_site(self) -> Option<(Self, Site)> {
         let key = NODES.get((self.0 as usize).checked_sub(1)?)?.load(Acquire);
         Some((Self((key << 1 >> 33) as u32), Site(key as u32)))
@@ -161,16 +173,19 @@ impl Node {
 
 /// Innermost last.
 pub fn frames(node: Node) -> Vec<PythonFrame> {
-    let links = std::iter::successors(node.parent_and_site(), |(parent, _)| {
-        parent.parent_and_site()
-    });
     let frame_of = |source: &Source| frame(source.file.into(), source.function.into(), source.line);
-    with_gaps_marked(links.map(|(_, site)| site.source().map(frame_of)).collect())
+    with_gaps_marked(
+        node.sites()
+            .map(|site| site.source().map(frame_of))
+            .collect(),
+    )
 }
 
 pub fn frame(file: String, function: String, line: u32) -> PythonFrame {
+    let installed = paths::is_installed(&file);
     PythonFrame {
-        installed: paths::is_installed(&file),
+        plumbing: paths::is_plumbing(&file, installed, &function, line),
+        installed,
         file,
         line,
         function,
@@ -189,6 +204,7 @@ pub fn with_gaps_marked(mut innermost_first: Vec<Option<PythonFrame>>) -> Vec<Py
         function: "(frames left out)".into(),
         // So that no report takes it for the user's own line.
         installed: true,
+        plumbing: true,
     };
     innermost_first
         .into_iter()

@@ -1,4 +1,4 @@
-//! For a thread with no Python frames, the stack of the Python thread that waits for it.
+//! For an engine's worker thread, the stack of the Python thread that waits for it.
 //!
 //! Reading another thread takes many microseconds. But a thread whose CPU clock has not moved has
 //! not run, so one reading lasts for a whole backward pass, at one cheap system call a launch.
@@ -11,17 +11,15 @@ use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::tables::Node;
 use super::{lifetimes, threads};
-use crate::python::frames::{self, Position};
-use crate::python::paths;
+use crate::python::frames;
+use crate::python::paths::Engine;
 
 /// How long a choice stands, in case a better thread has started to wait.
 const CHOICE_LASTS: Duration = Duration::from_millis(2);
-/// A thread found running this many times in a row is not waiting for us.
-const MOST_BUSY_READINGS: u32 = 32;
 /// Enough to get past the interpreter's own entry frames.
 const INNERMOST_FEW: usize = 3;
 
-/// The state of the Python thread that launched last.
+/// The state of the Python thread that launched last. When it changes, another may be about to wait.
 static LAUNCHER: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
@@ -32,12 +30,12 @@ pub fn note_launcher(thread: usize) {
 }
 
 pub struct Waiting {
+    engine: Engine,
     memory: Checked,
     interner: Interner,
     /// For threads that were not read twice, and so may have given rubbish.
     glances: Interner,
     has_clocks: bool,
-    busy_readings: u32,
     last: Option<Reading>,
 }
 
@@ -57,23 +55,21 @@ struct Clock {
     time: Option<i64>,
 }
 
-impl Default for Waiting {
-    fn default() -> Self {
+impl Waiting {
+    pub fn new(engine: Engine) -> Self {
         // Some sandboxes count CPU time in ticks, which would hide a short run.
         let own_time = || cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
         let is_precise = (0..2).all(|_| own_time() < own_time());
         Self {
+            engine,
             memory: Checked::default(),
             interner: Interner::default(),
             glances: Interner::default(),
             has_clocks: is_precise && threads::kernel_ids_are_readable(),
-            busy_readings: 0,
             last: None,
         }
     }
-}
 
-impl Waiting {
     pub fn stack(&mut self, python: &Interpreter) -> Node {
         let (now, launcher) = (Instant::now(), LAUNCHER.load(Relaxed));
         let before = self
@@ -88,7 +84,7 @@ impl Waiting {
         {
             return last.stack;
         }
-        let (stack, thread) = self.read(python, launcher, before).unzip();
+        let (stack, thread) = self.read(python, before).unzip();
         let stack = stack.unwrap_or(Node::ROOT);
         self.last = Some(Reading {
             stack,
@@ -110,89 +106,53 @@ impl Waiting {
 
     /// `before` is the clock, just now, of the thread that was chosen last time.
     #[cold]
-    fn read(
-        &mut self,
-        python: &Interpreter,
-        launcher: usize,
-        before: Option<Clock>,
-    ) -> Option<(Node, Clock)> {
+    fn read(&mut self, python: &Interpreter, before: Option<Clock>) -> Option<(Node, Clock)> {
         let epoch = lifetimes::epoch();
         self.memory.refresh();
-        let (thread, in_autograd) = self.choose(python, launcher)?;
+        let thread = self.choose(python)?;
         let kernel_id = threads::kernel_id(python, &mut self.memory, thread).unwrap_or(0);
         let positions = threads::stack(python, &mut self.memory, thread)?;
         let stack = self.interner.intern(python, &positions);
 
         let clock = self.clock(kernel_id);
         if clock.time.is_some() && before == Some(clock) {
-            self.busy_readings = 0;
             return Some((stack, clock));
         }
         self.memory.refresh();
         let again = threads::stack(python, &mut self.memory, thread);
-        let is_steady = again.as_ref() == Some(&positions) && lifetimes::epoch() == epoch;
-        if !is_steady {
-            // It may have learnt from code that was being freed.
-            self.interner = Interner::default();
+        if again.as_ref() == Some(&positions) && lifetimes::epoch() == epoch {
+            return Some((stack, clock));
         }
-        let is_busy = !is_steady || !in_autograd && self.clock(kernel_id) != clock;
-        self.busy_readings = if is_busy {
-            self.busy_readings.saturating_add(1)
-        } else {
-            0
-        };
-        match (self.busy_readings < MOST_BUSY_READINGS, is_steady) {
-            (true, true) => Some((stack, clock)),
-            (true, false) => Some((
-                Node::ROOT,
-                Clock {
-                    kernel_id,
-                    time: None,
-                },
-            )),
-            (false, _) => None,
-        }
+        // It may have learnt from code that was being freed.
+        self.interner = Interner::default();
+        let time = None;
+        Some((Node::ROOT, Clock { kernel_id, time }))
     }
 
-    /// The waiting thread's state, and whether it is inside autograd.
-    fn choose(&mut self, python: &Interpreter, launcher: usize) -> Option<(usize, bool)> {
-        let (mut with_frames, mut in_autograd) = (Vec::new(), Vec::new());
+    /// The waiting thread's state.
+    fn choose(&mut self, python: &Interpreter) -> Option<usize> {
+        let mut waiting = threads::list(python, &mut self.memory);
+        // A worker that recomputes a checkpoint starts a backward pass of its own.
+        let worker = python.this_thread();
+        waiting.retain(|&thread| thread != worker && self.is_waiting(python, thread));
+        let (&first, others) = waiting.split_first()?;
+        // One worker serves them all, so a stack is only sure if they all have it.
+        let mut stack = |thread| threads::stack(python, &mut self.memory, thread);
+        (others.iter().all(|&other| stack(other) == stack(first))).then_some(first)
+    }
+
+    fn is_waiting(&mut self, python: &Interpreter, thread: usize) -> bool {
         let mut innermost = Vec::new();
-        for thread in threads::list(python, &mut self.memory) {
-            frames::walk(
-                &mut self.memory,
-                python.layout,
-                thread,
-                INNERMOST_FEW,
-                &mut innermost,
-            );
-            if let Some(&position) = innermost.first() {
-                with_frames.push(thread);
-                if self.is_autograd(python, position) {
-                    in_autograd.push(thread);
-                }
-            }
-        }
-        match (in_autograd.as_slice(), with_frames.as_slice()) {
-            ([], &[only]) => Some((only, false)),
-            ([], all) => all.contains(&launcher).then_some((launcher, false)),
-            // One backward thread serves them all, so a stack is only sure if they all have it.
-            (&[first, ref others @ ..], _) => {
-                let mut stack = |thread| threads::stack(python, &mut self.memory, thread);
-                others
-                    .iter()
-                    .all(|&other| stack(other) == stack(first))
-                    .then_some((first, true))
-            }
-        }
-    }
-
-    fn is_autograd(&mut self, python: &Interpreter, position: Position) -> bool {
-        let source = self
-            .glances
-            .site(python, position)
-            .and_then(|site| site.source());
-        source.is_some_and(|source| paths::waits_for_autograd(source.file, source.function))
+        frames::walk(
+            &mut self.memory,
+            python.layout,
+            thread,
+            INNERMOST_FEW,
+            &mut innermost,
+        );
+        let source =
+            (innermost.first()).and_then(|&position| self.glances.site(python, position)?.source());
+        source.is_some_and(|source| self.engine.is_awaited_in(source.file, source.function))
     }
 }
 
