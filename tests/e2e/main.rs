@@ -32,6 +32,7 @@ mod python_stacks;
 mod pytorch;
 mod races;
 mod real_driver;
+mod real_programs;
 mod reports;
 mod rig_driver;
 mod rig_frameworks;

@@ -1,0 +1,1 @@
+"""Tags words, with all of its code in site-packages."""
