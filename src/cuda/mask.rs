@@ -43,6 +43,19 @@ pub fn hides_all_on_purpose(text: &str) -> bool {
     matches!(text.trim(), "" | "-1")
 }
 
+/// Whether a process that started with `then`, and so has `visible` devices, would have had the
+/// same ones with `now`. Some frameworks spell out the default, for the sake of their children.
+pub fn selects_the_same(then: Option<&str>, now: Option<&str>, visible: usize) -> bool {
+    let every_gpu = || Mask {
+        entries: (0..visible as u32).map(Entry::Index).collect(),
+        unreadable: None,
+    };
+    match (then, now) {
+        (None, Some(now)) => visible > 0 && parse(now) == every_gpu(),
+        _ => then.map(parse) == now.map(parse),
+    }
+}
+
 pub fn parse(text: &str) -> Mask {
     let mut mask = Mask::default();
     // Nothing follows a closing comma, so it hides nothing.

@@ -66,6 +66,12 @@ fn has_machine_code(library: &Library, gpu: Option<Capability>) -> bool {
     })
 }
 
+/// Starting the driver and pinning memory can take many seconds, and compile nothing.
+fn may_load_code(thread: &ThreadReport) -> bool {
+    let never = ["cuInit", "cuMem", "cudaGetDeviceCount"];
+    (thread.api.as_ref()).is_some_and(|api| !never.iter().any(|start| api.starts_with(start)))
+}
+
 fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     let gpu = case.capability();
     let forced = case.variable("CUDA_FORCE_PTX_JIT") == Some("1");
@@ -84,7 +90,7 @@ fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
     let (thread, owner, targets) = in_a_load.or_else(|| {
         let thread = slow
             .first()
-            .filter(|it| is_idle(case) && it.loading.is_none())?;
+            .filter(|it| is_idle(case) && it.loading.is_none() && may_load_code(it))?;
         let groups = (case.trace.libraries.iter())
             .filter(|library| forced || !has_machine_code(library, gpu))
             .flat_map(|library| library.fatbins.iter().map(move |group| (library, group)));
@@ -106,6 +112,10 @@ fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
         },
         None => "install a build with machine code for this GPU".into(),
     };
+    let keep = match case.variable("CUDA_CACHE_DISABLE") {
+        Some("1") => "without CUDA_CACHE_DISABLE",
+        _ => "with CUDA_CACHE_MAXSIZE=4294967296",
+    };
     let summary = format!("the driver is compiling the PTX in {name}, which can take many minutes");
     Some(
         verdict(Cause::Hang, Certainty::Likely, summary)
@@ -115,7 +125,7 @@ fn compiling(case: &Case, hang: &Hang) -> Option<Diagnosis> {
                 (!targets.is_empty()).then(|| words::targets(targets)),
             )
             .fix(format!(
-                "{lasting}; or wait, with CUDA_CACHE_MAXSIZE=4294967296 so that the result is kept"
+                "{lasting}; or wait, {keep} so that the result is kept"
             ))
             .wont_help("restarting won't help: the compile begins again"),
     )
@@ -237,6 +247,16 @@ mod tests {
         };
         let idle = with_ptx_library(Scene::call("", 0));
         assert!(says_compiling(&idle) && idle.verdict().summary.contains("libcudnn.so"));
+        let uncached = idle.clone().variable("CUDA_CACHE_DISABLE", "1");
+        assert!(
+            uncached
+                .verdict()
+                .fix
+                .contains("without CUDA_CACHE_DISABLE")
+        );
+        for api in ["cuInit", "cuMemHostRegister"] {
+            assert!(!says_compiling(&waiting(idle.clone(), api, 60.0, None)));
+        }
         let mut mostly_compiled = idle;
         let commonest = FatbinGroup {
             targets: targets("sm_80"),

@@ -2,37 +2,69 @@
 
 use super::case::{Case, proven_if, verdict};
 use super::words;
-use crate::cuda::error::{self, ASSERT, ECC_UNCORRECTABLE, NO_DEVICE, NVLINK_UNCORRECTABLE};
+use crate::cuda::error::{
+    self, ASSERT, ECC_UNCORRECTABLE, INVALID_DEVICE, LAUNCH_TIMEOUT, NO_DEVICE,
+    NVLINK_UNCORRECTABLE,
+};
 use crate::cuda::mask::{self, Entry};
-use crate::trace::{Cause, Diagnosis, PhysicalGpu};
+use crate::trace::{Cause, Certainty, Diagnosis, PhysicalGpu};
 
 const DEVICE_UNAVAILABLE: i32 = 46;
 const UNKNOWN_ERROR: i32 = 999;
 
 pub fn hardware(case: &Case) -> Option<Diagnosis> {
-    let code = case.code();
-    let could_be_hardware = error::is_fatal(code) && code != ASSERT
-        || matches!(code, DEVICE_UNAVAILABLE | NO_DEVICE | UNKNOWN_ERROR);
-    let gpu = failing_gpu(case).filter(|_| could_be_hardware);
-    let summary = match (code, gpu) {
-        (ECC_UNCORRECTABLE, _) => "the GPU's memory had an error that ECC could not correct",
-        (NVLINK_UNCORRECTABLE, _) => "an NVLink connection had an error that it could not correct",
-        (_, Some(gpu)) if gpu.lost => "the GPU has stopped answering the driver",
-        (_, Some(gpu)) if ecc_errors(gpu) > 0 => "this GPU has had uncorrected memory errors",
+    let summary = match case.code() {
+        ECC_UNCORRECTABLE => "the GPU's memory had an error that ECC could not correct",
+        NVLINK_UNCORRECTABLE => "an NVLink connection had an error that it could not correct",
+        _ if could_be_hardware(case) && failing_gpu(case)?.lost => {
+            "the GPU has stopped answering the driver"
+        }
         _ => return None,
     };
-    let driver_said_so = matches!(code, ECC_UNCORRECTABLE | NVLINK_UNCORRECTABLE);
-    let wont_help = if driver_said_so || gpu.is_some_and(|gpu| gpu.lost) {
-        "changing the kernel won't help: it is innocent"
-    } else {
-        "debugging the kernel won't help, unless it fails on a healthy GPU too"
-    };
+    let driver_said_so = matches!(case.code(), ECC_UNCORRECTABLE | NVLINK_UNCORRECTABLE);
     Some(
-        verdict(Cause::Hardware, proven_if(driver_said_so), summary)
-            .row("health", health(case))
-            .fix("use another GPU, and show its administrator nvidia-smi -q and dmesg's Xid lines")
-            .wont_help(wont_help),
+        blame_gpu(case, proven_if(driver_said_so), summary)
+            .wont_help("changing the kernel won't help: it is innocent"),
     )
+}
+
+/// The count may be months old, so any fault of the program's own is the better explanation.
+pub fn past_ecc_errors(case: &Case) -> Option<Diagnosis> {
+    let applies = could_be_hardware(case) && case.code() != LAUNCH_TIMEOUT;
+    (applies && ecc_errors(failing_gpu(case)?) > 0).then(|| {
+        blame_gpu(
+            case,
+            Certainty::Likely,
+            "this GPU has had uncorrected memory errors",
+        )
+        .wont_help("debugging the kernel won't help, unless it fails on a healthy GPU too")
+    })
+}
+
+fn could_be_hardware(case: &Case) -> bool {
+    match case.code() {
+        NO_DEVICE => !case
+            .mask_in_effect()
+            .is_some_and(mask::hides_all_on_purpose),
+        INVALID_DEVICE => is_missing_gpu(case),
+        DEVICE_UNAVAILABLE | UNKNOWN_ERROR => true,
+        code => error::is_fatal(code) && code != ASSERT,
+    }
+}
+
+/// Whether the machine has a GPU for the ordinal, and no mask explains why CUDA has none.
+fn is_missing_gpu(case: &Case) -> bool {
+    let physical = case.trace.machine.gpus.as_ref().map_or(0, Vec::len);
+    let missing = case.trace.devices.len() as i64..physical as i64;
+    case.code() == INVALID_DEVICE
+        && case.mask_in_effect().is_none()
+        && (case.failure.facts.ordinal).is_some_and(|it| missing.contains(&it))
+}
+
+fn blame_gpu(case: &Case, certainty: Certainty, summary: &str) -> Diagnosis {
+    verdict(Cause::Hardware, certainty, summary)
+        .row("health", health(case))
+        .fix("use another GPU, and show its administrator nvidia-smi -q and dmesg's Xid lines")
 }
 
 /// What NVML says of the GPU that failed.
@@ -57,6 +89,9 @@ fn ecc_errors(gpu: &PhysicalGpu) -> u64 {
 /// NVML's view of the device concerned. Another GPU's troubles explain nothing.
 fn failing_gpu<'a>(case: &Case<'a>) -> Option<&'a PhysicalGpu> {
     let gpus = case.trace.machine.gpus.as_deref()?;
+    if is_missing_gpu(case) {
+        return gpus.iter().find(|gpu| gpu.lost);
+    }
     let Some(device) = case.device() else {
         // One lost GPU can keep the driver from starting at all.
         return gpus
@@ -87,7 +122,7 @@ mod tests {
     use crate::diagnose::fixtures::*;
     use crate::trace::Cause::*;
     use crate::trace::Certainty::{Likely, Proven};
-    use crate::trace::PhysicalGpu;
+    use crate::trace::{PhysicalGpu, PointerFinding};
 
     fn with_damage(code: i32, index: usize, damage: fn(&mut PhysicalGpu)) -> Scene {
         let mut scene = Scene::launch(code, named("k")).gpus(2, 86).physical(2);
@@ -114,5 +149,25 @@ mod tests {
             assert_eq!(with_damage(710, 0, damage).cause(), DeviceAssert);
             assert_eq!(with_damage(2, 0, damage).cause(), OutOfMemory);
         }
+    }
+
+    #[test]
+    fn old_ecc_errors_yield_to_a_fault_of_the_programs_own() {
+        let worn = |code| with_damage(code, 0, |gpu| gpu.uncorrected_ecc_errors = Some(1));
+        let mut scene = worn(700);
+        assert_eq!(scene.cause(), Hardware);
+        scene.failure.facts.pointers = vec![PointerFinding::default()];
+        assert_eq!(scene.cause(), UseAfterFree);
+        assert_eq!(worn(702).cause(), Unknown);
+    }
+
+    #[test]
+    fn a_lost_gpu_explains_a_missing_device_unless_the_mask_does() {
+        let lost = |code, visible| with_damage(code, 1, |gpu| gpu.lost = true).gpus(visible, 86);
+        assert_eq!(lost(101, 1).ordinal(1).judged(), (Hardware, Likely));
+        assert_eq!(lost(101, 1).ordinal(2).cause(), OrdinalOutOfRange);
+        assert_eq!(lost(101, 1).ordinal(1).mask("0").cause(), OrdinalOutOfRange);
+        assert_eq!(lost(100, 0).cause(), Hardware);
+        assert_eq!(lost(100, 0).mask("-1").cause(), MaskInvalid);
     }
 }

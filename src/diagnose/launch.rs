@@ -158,15 +158,22 @@ pub fn registers(case: &Case) -> Option<Diagnosis> {
         None => "use smaller blocks".into(),
     };
     let summary = "the kernel needs too many registers for a block of this size";
+    // The driver's own limit for the kernel outweighs our count.
+    let driver_allows =
+        refusal.kernel.max_threads_per_block.is_some() && refusal.over_kernel_threads().is_none();
     Some(
-        verdict(Cause::TooManyRegisters, proven_if(over.is_some()), summary)
-            .row("asked", asked)
-            .row_if("limit", limit)
-            .fix(format!(
-                "{smaller}, or compile the kernel with __launch_bounds__({})",
-                refusal.threads()
-            ))
-            .wont_help(NEVER_RAN),
+        verdict(
+            Cause::TooManyRegisters,
+            proven_if(over.is_some() && !driver_allows),
+            summary,
+        )
+        .row("asked", asked)
+        .row_if("limit", limit)
+        .fix(format!(
+            "{smaller}, or compile the kernel with __launch_bounds__({})",
+            refusal.threads()
+        ))
+        .wont_help(NEVER_RAN),
     )
 }
 
@@ -182,15 +189,24 @@ pub fn shared_memory(case: &Case) -> Option<Diagnosis> {
     let most = device
         .shared_bytes_per_block_opt_in
         .max(device.shared_bytes_per_block);
+    // A program that opts in once, on its first GPU, has not done so on the next.
+    let place = match case.trace.devices.len() {
+        0 | 1 => "",
+        _ => ", on each GPU that runs it",
+    };
     let opt_in = format!(
         "call cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, {dynamic}) \
-         before the launch"
+         before the launch{place}"
     );
+    let smaller = match i32::try_from(dynamic) {
+        Ok(_) => "use smaller tiles or fewer stages, or a kernel that was tuned for this GPU",
+        Err(_) => "check the size for overflow or a negative value",
+    };
     let known_most = most.filter(|_| device.shared_bytes_per_block_opt_in.is_some());
     let (limit, fix, proven) = match (known_most, kernel.max_dynamic_shared_bytes) {
         (Some(most), _) if total > most.into() => (
             format!("{} bytes in a block on this GPU", number(most)),
-            "use smaller tiles or fewer stages, or a kernel that was tuned for this GPU".into(),
+            smaller.into(),
             true,
         ),
         (_, Some(allowed)) if dynamic > allowed.into() => (
@@ -295,5 +311,22 @@ mod tests {
         let mut unknown_kernel = asking(65536);
         unknown_kernel.failure.facts.kernel_limits = None;
         assert_eq!(unknown_kernel.judged(), (SharedMemoryTooLarge, Likely));
+    }
+
+    #[test]
+    fn a_count_of_registers_that_the_driver_contradicts_is_no_proof() {
+        assert_eq!(
+            limited(701, 1024, 72, 1024).judged(),
+            (TooManyRegisters, Likely)
+        );
+    }
+
+    #[test]
+    fn the_shared_memory_fix_allows_for_several_gpus_and_for_overflow() {
+        let mut scene = limited(1, 32, 32, 1024).gpus(2, 86);
+        scene.failure.suspects[0].shared_bytes = 65536;
+        assert!(scene.verdict().fix.ends_with("on each GPU that runs it"));
+        scene.failure.suspects[0].shared_bytes = u64::from(-4i32 as u32);
+        assert!(scene.verdict().fix.contains("overflow"));
     }
 }

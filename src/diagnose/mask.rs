@@ -23,7 +23,7 @@ fn intended(mask: &str) -> Vec<&str> {
 pub fn change<'a>(case: &Case<'a>) -> Option<(Option<&'a str>, Option<&'a str>)> {
     let then = case.trace.init.as_ref()?.mask.as_deref();
     let now = case.variable(MASK);
-    (then.map(intended) != now.map(intended)).then_some((then, now))
+    (!mask::selects_the_same(then, now, case.trace.devices.len())).then_some((then, now))
 }
 
 pub fn set_too_late(case: &Case) -> Option<Diagnosis> {
@@ -99,7 +99,15 @@ pub fn invalid(case: &Case) -> Option<Diagnosis> {
     if !applies {
         return None;
     }
-    let (problem, certainty) = problem(text, visible, gpus)?;
+    // Slurm's word for a job that has no GPU. Those that the machine has belong to other jobs.
+    let was_given_none = text == "NoDevFiles";
+    let (problem, certainty) = match was_given_none {
+        true => (
+            "hides every GPU, because the scheduler gave this job none".into(),
+            Certainty::Proven,
+        ),
+        false => problem(text, visible, gpus)?,
+    };
     let (machine, valid) = match gpus.map(<[_]>::len) {
         Some(1) => ("1 GPU".into(), ": here only 0".into()),
         Some(count) => (
@@ -108,13 +116,17 @@ pub fn invalid(case: &Case) -> Option<Diagnosis> {
         ),
         None => ("GPUs not counted (no NVML)".to_owned(), String::new()),
     };
+    let fix = match was_given_none {
+        true => "ask the scheduler for a GPU (in Slurm, --gpus-per-node=1)".into(),
+        false => {
+            format!("unset {MASK}, or list GPUs that exist, once each, separated by commas{valid}")
+        }
+    };
     Some(
         verdict(Cause::MaskInvalid, certainty, format!("{MASK} {problem}"))
             .row("mask", describe(Some(text)))
             .row("machine", format!("{machine}, {visible} visible"))
-            .fix(format!(
-                "unset {MASK}, or list GPUs that exist, once each, separated by commas{valid}"
-            ))
+            .fix(fix)
             .wont_help("reinstalling the driver won't help: it is doing what the mask says"),
     )
 }
@@ -240,5 +252,19 @@ mod tests {
                 .contains("entry \"x\"")
         );
         assert_eq!(set_device(7, "0,7").cause(), MaskInvalid);
+    }
+
+    #[test]
+    fn a_late_mask_that_selects_the_same_gpus_is_no_change() {
+        let late = |mask| Scene::call("", 0).gpus(2, 86).variable(MASK, mask);
+        assert_eq!(late("0,1").cause(), Unknown);
+        assert_eq!(late("1,0").cause(), MaskSetTooLate);
+        assert_eq!(late("0").cause(), MaskSetTooLate);
+    }
+
+    #[test]
+    fn a_job_that_was_given_no_gpu_is_not_told_to_take_one() {
+        let fix = nothing_visible("NoDevFiles").physical(4).verdict().fix;
+        assert!(fix.starts_with("ask the scheduler"), "{fix}");
     }
 }

@@ -1,30 +1,130 @@
-//! An allocation that failed.
+//! Error 2, which CUDA gives for a lack of device memory, of host memory and of addresses alike.
 
-use super::case::{Case, MASK, verdict};
+use super::case::{Case, MASK, proven_if, verdict};
 use super::{mask, words};
 use crate::cuda::error::OUT_OF_MEMORY;
 use crate::trace::{Cause, Certainty, Diagnosis, MemoryUse};
+
+/// What an allocation can lose to rounding, page tables and the driver's own reserve.
+const ALLOCATION_OVERHEAD: u64 = 256 << 20;
+/// More than a context, a module or a stream takes.
+const UNSIZED_NEED: u64 = 2 << 30;
 
 pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
     if case.code() != OUT_OF_MEMORY {
         return None;
     }
-    let found = |summary: &str| verdict(Cause::OutOfMemory, Certainty::Proven, summary);
-    let memory = case.failure.facts.memory.as_ref();
-    if let Some(memory) = memory.filter(|memory| memory.on_host) {
-        return Some(
-            found("pinned host memory ran out")
-                .row("asked", words::bytes(memory.asked_bytes))
-                .fix("pin less memory (fewer workers, less prefetching), or give the job more RAM")
-                .wont_help("freeing GPU memory won't help: this is the host's"),
-        );
-    }
-    let diagnosis = found("the GPU ran out of memory").wont_help(
-        "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
-    );
-    let Some(memory) = memory else {
-        return Some(diagnosis.fix("use less memory, and see in nvidia-smi what else holds some"));
+    let memory = case.failure.facts.memory.clone().unwrap_or_default();
+    let called = |names: &[&str]| {
+        let inner = case.failure.facts.driver_api.as_deref().unwrap_or("");
+        (names.iter()).any(|name| case.failure.api.contains(name) || inner.contains(name))
     };
+    let never_started = (case.trace.init.as_ref()).is_some_and(|it| it.result == OUT_OF_MEMORY);
+    let diagnosis = if never_started || called(&["cuInit", "GetDeviceCount"]) {
+        cannot_start(&memory)
+    } else if called(&["CtxRetain", "CtxCreate", "cudaSetDevice", "cudaInitDevice"]) {
+        no_room_for_context(case, &memory)
+    } else if memory.on_host || called(&["HostAlloc", "AllocHost", "MallocHost", "HostRegister"]) {
+        cannot_pin(&memory)
+    } else if called(&["Managed"]) {
+        no_managed_memory(&memory)
+    } else if has_room(&memory) {
+        not_full(case, &memory)
+    } else {
+        full(case, &memory)
+    };
+    let limit = memory.address_space_limit_bytes.map(words::bytes);
+    let limit = limit.map(|limit| format!("ulimit -v allows {limit} of addresses"));
+    Some(diagnosis.row_if("limit", limit))
+}
+
+/// CUDA reserves addresses for all the memory of the host and of every GPU, so a limit on them
+/// that looks generous can still be too low.
+fn likely(memory: &MemoryUse, summary: impl Into<String>, fix: &str) -> Diagnosis {
+    let first = match memory.address_space_limit_bytes {
+        Some(_) => "lift the limit on addresses (ulimit -v unlimited); otherwise ",
+        None => "",
+    };
+    verdict(Cause::OutOfMemory, Certainty::Likely, summary).fix(format!("{first}{fix}"))
+}
+
+fn cannot_start(memory: &MemoryUse) -> Diagnosis {
+    let summary = "CUDA could not start: it was refused host memory or address space";
+    let fix = "check the host's free memory, and try one GPU in CUDA_VISIBLE_DEVICES; \
+               under AddressSanitizer, set ASAN_OPTIONS=protect_shadow_gap=0";
+    likely(memory, summary, fix).wont_help("a smaller batch won't help: nothing is on the GPU yet")
+}
+
+fn no_room_for_context(case: &Case, memory: &MemoryUse) -> Diagnosis {
+    let gpu = (case.failure.device).map_or("the GPU".into(), |it| format!("cuda:{it}"));
+    let summary = format!("there was no room for a new context on {gpu}");
+    let fix = "look in nvidia-smi for the processes that fill this GPU, or use another";
+    likely(memory, summary, fix)
+        .row_if("mask", ignored_mask(case))
+        .wont_help("a smaller batch won't help: it failed before this context held anything")
+}
+
+fn cannot_pin(memory: &MemoryUse) -> Diagnosis {
+    let summary = "host memory could not be pinned";
+    verdict(Cause::OutOfMemory, Certainty::Proven, summary)
+        .row_if("asked", asked(memory))
+        .row_if("pinned", held(memory))
+        .fix(
+            "pin less memory (fewer workers, less prefetching, pin_memory=False), or give the job \
+             more RAM; WSL lets only part of it be pinned",
+        )
+        .wont_help("freeing GPU memory won't help: this is the host's")
+}
+
+/// Managed memory may be larger than the GPU, so what is free there decides nothing.
+fn no_managed_memory(memory: &MemoryUse) -> Diagnosis {
+    let fix = "ask for less, or give the job more RAM: managed memory is backed by the host's";
+    likely(memory, "managed memory could not be allocated", fix).row_if("asked", asked(memory))
+}
+
+fn has_room(memory: &MemoryUse) -> bool {
+    let need = match memory.asked_bytes {
+        0 => UNSIZED_NEED,
+        asked => asked.saturating_add(ALLOCATION_OVERHEAD),
+    };
+    memory.free_bytes.is_some_and(|free| free >= need)
+}
+
+fn not_full(case: &Case, memory: &MemoryUse) -> Diagnosis {
+    let summary = format!(
+        "{} was refused memory, although the GPU had room",
+        case.failure.api
+    );
+    let fix = "look for a cap on this process (MPS, a shared or virtual GPU, a pool's size), a \
+               host that is out of memory, or another process whose use comes and goes";
+    likely(memory, summary, fix)
+        .row_if("asked", asked(memory))
+        .row_if("held", held(memory))
+}
+
+fn full(case: &Case, memory: &MemoryUse) -> Diagnosis {
+    let is_measured = (memory.free_bytes)
+        .is_some_and(|free| free < memory.asked_bytes.saturating_add(ALLOCATION_OVERHEAD));
+    verdict(
+        Cause::OutOfMemory,
+        proven_if(is_measured),
+        "the GPU ran out of memory",
+    )
+    .row_if("asked", asked(memory))
+    .row_if("held", held(memory))
+    .row_if("mask", ignored_mask(case))
+    .fix(fix(memory))
+    .wont_help(
+        "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
+    )
+}
+
+fn ignored_mask(case: &Case) -> Option<String> {
+    mask::change(case)
+        .map(|_| format!("{MASK} changed after CUDA started, so this may be the wrong GPU"))
+}
+
+fn held(memory: &MemoryUse) -> Option<String> {
     let live = memory.live.iter().map(|live| {
         let holder = match &live.library {
             Some(library) => words::file_name(library),
@@ -33,28 +133,23 @@ pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
         };
         format!("{} by {holder}", words::bytes(live.bytes))
     });
-    let ignored_mask = mask::change(case)
-        .map(|_| format!("{MASK} changed after CUDA started, so this may be the wrong GPU"));
-    Some(
-        diagnosis
-            .row("asked", asked(memory))
-            .row_if(
-                "held",
-                (!memory.live.is_empty()).then(|| words::list(live, 3)),
-            )
-            .row_if("mask", ignored_mask)
-            .fix(fix(memory)),
-    )
+    (!memory.live.is_empty()).then(|| words::list(live, 3))
 }
 
-fn asked(memory: &MemoryUse) -> String {
-    let asked = words::bytes(memory.asked_bytes);
-    match [memory.free_bytes, memory.total_bytes].map(|size| size.map(words::bytes)) {
-        [Some(free), Some(total)] => format!("{asked}, with {free} free of {total}"),
-        [Some(free), None] => format!("{asked}, with {free} free"),
-        [None, Some(total)] => format!("{asked}, on a GPU with {total}"),
-        [None, None] => asked,
-    }
+fn asked(memory: &MemoryUse) -> Option<String> {
+    let asked = match memory.asked_bytes {
+        0 if memory.free_bytes.is_none() => return None,
+        0 => "memory for the driver's own use".into(),
+        bytes => words::bytes(bytes),
+    };
+    Some(
+        match [memory.free_bytes, memory.total_bytes].map(|size| size.map(words::bytes)) {
+            [Some(free), Some(total)] => format!("{asked}, with {free} free of {total}"),
+            [Some(free), None] => format!("{asked}, with {free} free"),
+            [None, Some(total)] => format!("{asked}, on a GPU with {total}"),
+            [None, None] => asked,
+        },
+    )
 }
 
 fn fix(memory: &MemoryUse) -> String {
@@ -64,6 +159,9 @@ fn fix(memory: &MemoryUse) -> String {
     {
         return "this one request is larger than the GPU: check the sizes that it comes from"
             .into();
+    }
+    if memory.asked_bytes == 0 && memory.free_bytes.is_none() {
+        return "use less memory, and see in nvidia-smi what else holds some".into();
     }
     let ours = (memory.live.iter()).fold(0u64, |sum, live| sum.saturating_add(live.bytes));
     if let (Some(free), Some(total)) = (memory.free_bytes, memory.total_bytes) {
@@ -84,19 +182,20 @@ fn fix(memory: &MemoryUse) -> String {
 #[cfg(test)]
 mod tests {
     use crate::diagnose::fixtures::*;
+    use crate::trace::Certainty::{Likely, Proven};
     use crate::trace::{Cause, LiveBytes, MemoryUse};
 
     fn failed(asked_gib: u64, held_gib: u64) -> Scene {
         let mut scene = Scene::call("cudaMalloc", 2);
         scene.failure.facts.memory = Some(MemoryUse {
             asked_bytes: asked_gib << 30,
-            on_host: false,
             free_bytes: Some(1 << 30),
             total_bytes: Some(16 << 30),
             live: vec![LiveBytes {
                 library: Some("/env/libc10_cuda.so".into()),
                 bytes: held_gib << 30,
             }],
+            ..MemoryUse::default()
         });
         scene
     }
@@ -126,7 +225,7 @@ mod tests {
         assert!(failed(99, 1).verdict().fix.contains("larger than the GPU"));
         let mut pinned = failed(2, 1);
         pinned.failure.facts.memory.as_mut().unwrap().on_host = true;
-        assert_eq!(pinned.verdict().summary, "pinned host memory ran out");
+        assert_eq!(pinned.verdict().summary, "host memory could not be pinned");
     }
 
     #[test]
@@ -134,5 +233,48 @@ mod tests {
         let mut scene = failed(2, 14);
         scene.failure.error.code = 700;
         assert_eq!(scene.cause(), Cause::Unknown);
+    }
+
+    #[test]
+    fn the_gpu_is_proven_full_only_by_what_was_free() {
+        let judged = |api: &str, asked_bytes, free_bytes| {
+            let mut scene = failed(0, 1);
+            scene.failure.api = api.into();
+            let memory = scene.failure.facts.memory.as_mut().unwrap();
+            (memory.asked_bytes, memory.free_bytes) = (asked_bytes, free_bytes);
+            let verdict = scene.verdict();
+            (
+                verdict.summary == "the GPU ran out of memory",
+                verdict.certainty,
+            )
+        };
+        let gib = 1 << 30;
+        assert_eq!(judged("cudaMalloc", gib, Some(gib)), (true, Proven));
+        assert_eq!(judged("cudaMalloc", gib, None), (true, Likely));
+        assert_eq!(judged("cudaMalloc", gib, Some(2 * gib)), (false, Likely));
+        assert_eq!(
+            judged("cudaMallocManaged", 99 * gib, Some(gib)),
+            (false, Likely)
+        );
+        assert_eq!(judged("cuModuleLoadData", 0, Some(1 << 20)), (true, Proven));
+        assert_eq!(judged("cuModuleLoadData", 0, Some(gib)), (true, Likely));
+        assert_eq!(judged("cuEventCreate", 0, Some(9 * gib)), (false, Likely));
+    }
+
+    #[test]
+    fn a_limit_on_addresses_comes_first_where_the_gpu_is_not_known_to_be_full() {
+        let mut scene = failed(2, 14);
+        scene
+            .failure
+            .facts
+            .memory
+            .as_mut()
+            .unwrap()
+            .address_space_limit_bytes = Some(8 << 30);
+        assert!(!scene.verdict().fix.contains("ulimit"));
+        scene.trace.init.as_mut().unwrap().result = 2;
+        assert!(scene.verdict().summary.starts_with("CUDA could not start"));
+        assert!(scene.verdict().fix.starts_with("lift the limit"));
+        assert!(row(&scene.verdict(), "limit").contains("8.0 GiB"));
     }
 }

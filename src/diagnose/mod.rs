@@ -15,6 +15,7 @@ mod memory;
 mod ordinal;
 mod owner;
 mod pointers;
+mod scheduler;
 mod stale;
 mod startup;
 mod targets;
@@ -49,6 +50,7 @@ const RULES: &[Rule] = &[
     launch::registers,
     assertion::device_assert,
     pointers::bad_pointer,
+    hardware::past_ecc_errors,
     memory::out_of_memory,
 ];
 

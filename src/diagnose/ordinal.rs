@@ -1,7 +1,7 @@
 //! "Invalid device ordinal": which mistake produced the number, if the number is wrong at all.
 
 use super::case::{Case, MASK, proven_if, verdict};
-use super::{mask::describe, words};
+use super::{mask::describe, scheduler, words};
 use crate::cuda::error::{INVALID_DEVICE, NOT_SUPPORTED};
 use crate::cuda::mask::{self, Entry};
 use crate::trace::{Cause, Certainty, Diagnosis, Trigger};
@@ -16,9 +16,13 @@ pub fn unsupported_on_device(case: &Case) -> Option<Diagnosis> {
     let visible = 0..case.trace.devices.len() as i64;
     let ordinal = case.failure.facts.ordinal;
     let asked = (case.trace.devices.iter()).find(|device| Some(device.ordinal.into()) == ordinal);
-    let lacks_managed = is_managed
-        && (asked.or(case.device())).is_some_and(|it| it.concurrent_managed_access == Some(false));
+    let has_managed = asked
+        .or(case.device())
+        .and_then(|it| it.concurrent_managed_access);
+    let lacks_managed = is_managed && has_managed == Some(false);
     let applies = match (case.code(), ordinal) {
+        // These only pass on another call's error, or the device has what the call needs.
+        _ if api.contains("LastError") || is_managed && has_managed == Some(true) => false,
         (NOT_SUPPORTED | PEER_ACCESS_UNSUPPORTED, _) => !visible.is_empty(),
         (INVALID_DEVICE, Some(CPU) | None) => lacks_managed,
         // These take two devices, and refuse one that is its own peer.
@@ -134,56 +138,60 @@ fn one_gpu_per_task(case: &Case, ordinal: i64) -> Option<Diagnosis> {
     let [device] = &case.trace.devices[..] else {
         return None;
     };
-    let is_mig =
-        device.name.contains("MIG") || matches!(mask_entries(case).first(), Some(Entry::Mig(_)));
+    let entries = mask_entries(case);
+    let is_mig = device.name.contains("MIG") || matches!(entries.first(), Some(Entry::Mig(_)));
     let process = &case.trace.process;
     let is_a_rank = is(process.local_rank, ordinal) || is(process.rank, ordinal);
-    let (summary, certainty) = if is_mig && ordinal > 0 {
-        (
-            "a process sees only one MIG instance, and it is cuda:0",
-            Certainty::Proven,
-        )
-    } else if is_a_rank && (scheduler_binds(case) || is_scheduled_task(case, ordinal)) {
-        (
-            "the scheduler gave each task its own GPU, and every task knows it as cuda:0",
-            proven_if(scheduler_binds(case)),
-        )
+    let found = |certainty, summary| verdict(Cause::OneGpuPerTask, certainty, summary);
+    let diagnosis = if is_mig && ordinal > 0 {
+        let fix = if !is_a_rank && is_in_use(case, 0) {
+            "put all of this process's work on device 0, or ask for whole GPUs".into()
+        } else {
+            format!("use device 0, and give each process its own instance in {MASK}")
+        };
+        let summary = "this process sees only one MIG instance, and it is cuda:0";
+        found(Certainty::Proven, summary).fix(fix)
+    } else if is_a_rank && scheduler::ranks_are_tasks(case) {
+        // With every GPU within reach, a later task's own mask would name a later GPU.
+        let mask_may_be_shared = entries == [Entry::Index(0)]
+            && physical_gpus(case) > Some(1)
+            && process.local_rank > Some(0);
+        let binds = scheduler::binds(case);
+        let stands = match scheduler::granted(case) {
+            Some(granted) => binds && granted == 1,
+            None => binds || !mask_may_be_shared,
+        };
+        if !stands {
+            return None;
+        }
+        let summary = "the scheduler gave each task one GPU, and every task knows it as cuda:0";
+        found(proven_if(binds && !mask_may_be_shared), summary)
+            .fix("use device 0 in every task, or ask for GPUs by node (in Slurm, --gpus-per-node)")
     } else {
         return None;
     };
-    let fix = if is_mig {
-        format!("use device 0, and give each process its own instance in {MASK}")
-    } else {
-        "use device 0 in every task, or ask for GPUs by node (in Slurm, --gpus-per-node)".into()
-    };
-    Some(
-        verdict(Cause::OneGpuPerTask, certainty, summary)
-            .fix(fix)
-            .wont_help("the local rank won't help: as an ordinal it is the mistake here"),
-    )
+    Some(diagnosis.wont_help("the local rank won't help: as an ordinal it is the mistake here"))
 }
 
-/// Whether the job asked Slurm for a GPU to each task.
-fn scheduler_binds(case: &Case) -> bool {
-    let says = |name, test: fn(&str) -> bool| case.variable(name).is_some_and(test);
-    let ends_in_one = |value: &str| value.rsplit([':', '=']).next() == Some("1");
-    says("SLURM_GPUS_PER_TASK", ends_in_one)
-        || case.variable("SLURM_NTASKS_PER_GPU").is_some()
-        || says("SLURM_GPU_BIND", |value| !value.contains("none"))
-        || says("SLURM_TRES_BIND", |it| {
-            it.contains("gpu") && !it.contains("none")
-        })
-        || says("SLURM_TRES_PER_TASK", |value| value.contains("gpu"))
+fn physical_gpus(case: &Case) -> Option<usize> {
+    case.trace.machine.gpus.as_ref().map(Vec::len)
 }
 
-/// Whether the ranks are a scheduler's tasks, not workers that a launcher started inside one task.
-fn is_scheduled_task(case: &Case, ordinal: i64) -> bool {
-    let own_ids = ["SLURM_LOCALID", "SLURM_PROCID"].map(|name| case.variable(name));
-    if own_ids.iter().any(Option::is_some) {
-        return own_ids.iter().flatten().any(|id| id.parse() == Ok(ordinal));
-    }
-    let mut names = case.trace.environment.keys();
-    names.any(|name| name.starts_with("SLURM_"))
+fn is_in_use(case: &Case, device: usize) -> bool {
+    (case.failure.facts.devices_in_use).contains(&(device as u32))
+}
+
+/// The program has been counting from 0, as it should, and has run out of GPUs.
+fn wants_one_more(case: &Case, ordinal: i64) -> bool {
+    let visible = case.trace.devices.len();
+    ordinal == visible as i64 && (0..visible).all(|device| is_in_use(case, device))
+}
+
+/// How many GPUs the scheduler gave, if the mask is all that keeps `ordinal` from being one.
+fn granted_but_masked(case: &Case, ordinal: i64) -> Option<usize> {
+    let granted = scheduler::granted(case).filter(|&it| (0..it as i64).contains(&ordinal))?;
+    let is_masked = mask_entries(case).len() == case.trace.devices.len();
+    (is_masked && physical_gpus(case).is_none_or(|physical| physical >= granted)).then_some(granted)
 }
 
 fn global_rank(case: &Case, ordinal: i64) -> Option<Diagnosis> {
@@ -207,24 +215,28 @@ fn global_rank(case: &Case, ordinal: i64) -> Option<Diagnosis> {
     )
 }
 
+/// The ordinal that the physical GPU with this index has here.
+fn position_in_mask(case: &Case, ordinal: i64) -> Option<usize> {
+    (mask_entries(case).iter().take(case.trace.devices.len()))
+        .position(|entry| matches!(entry, Entry::Index(index) if i64::from(*index) == ordinal))
+}
+
 fn renumbered(case: &Case, ordinal: i64) -> Option<Diagnosis> {
-    let entries = mask_entries(case);
-    let here = (entries.iter().take(case.trace.devices.len()))
-        .position(|entry| matches!(entry, Entry::Index(index) if i64::from(*index) == ordinal))?;
+    let here = position_in_mask(case, ordinal)?;
     let summary = format!("physical GPU {ordinal} is cuda:{here} here, because {MASK} renumbers");
     let fix = format!("use cuda:{here}: ordinals count the mask's entries from 0");
     let found = |certainty| verdict(Cause::OrdinalRenumbered, certainty, summary);
-    match entries.len() {
-        _ if !is_local_rank(case, ordinal) => {
-            Some(found(proven_if(!is(case.trace.process.rank, ordinal))).fix(fix))
-        }
-        // A wrapper may have given each rank a mask of its own.
-        1 => Some(found(Certainty::Likely).fix(format!(
-            "{fix}; but if the ranks share this mask, list a GPU for each in it"
-        ))),
-        // The number is a rank that happens to be in the mask. Its GPU is another rank's.
-        _ => None,
+    if !is_local_rank(case, ordinal) {
+        let is_plain = !is(case.trace.process.rank, ordinal) && !is_in_use(case, here);
+        return (!wants_one_more(case, ordinal)).then(|| found(proven_if(is_plain)).fix(fix));
     }
+    // A wrapper may have given each rank a mask of its own. With several entries, the number is a
+    // rank that happens to be in the mask, and its GPU is another rank's.
+    (mask_entries(case).len() == 1).then(|| {
+        found(Certainty::Likely).fix(format!(
+            "{fix}; but if the ranks share this mask, list a GPU for each in it"
+        ))
+    })
 }
 
 fn is_local_rank(case: &Case, ordinal: i64) -> bool {
@@ -233,21 +245,50 @@ fn is_local_rank(case: &Case, ordinal: i64) -> bool {
 
 fn out_of_range(case: &Case, ordinal: i64) -> Diagnosis {
     let visible = case.trace.devices.len();
-    let physical = case.trace.machine.gpus.as_ref().map(Vec::len);
-    let mask_may_hide_it = case.mask_in_effect().is_some()
-        && ordinal >= 0
-        && physical.is_none_or(|physical| ordinal < physical as i64);
-    let mut fix = if is_local_rank(case, ordinal) {
-        format!("start no more processes on this node than its visible GPUs ({visible})")
-    } else {
-        format!("use {}", valid_ordinals(case))
-    };
-    if mask_may_hide_it {
-        fix += &format!(", or list more GPUs in {MASK}");
-    }
     let seen = words::count(visible as u64, "GPU");
-    let summary = format!("device {ordinal} was asked for, but this process sees only {seen}");
-    verdict(Cause::OrdinalOutOfRange, Certainty::Proven, summary).fix(fix)
+    let found = |summary| verdict(Cause::OrdinalOutOfRange, Certainty::Proven, summary);
+    if let Some(granted) = granted_but_masked(case, ordinal) {
+        let hidden = granted - visible;
+        return found(format!(
+            "this task was given {granted} GPUs, but {MASK} hides {hidden} of them"
+        ))
+        .fix(format!(
+            "remove the line that sets {MASK}, in the job script, a shell profile or the program: \
+             the scheduler sets it"
+        ));
+    }
+
+    let asked = format!("device {ordinal} was asked for");
+    let (summary, mut fix) = if is_local_rank(case, ordinal) {
+        (
+            format!("{asked}, but this process sees only {seen}"),
+            format!("start no more processes on this node than its visible GPUs ({visible})"),
+        )
+    } else if wants_one_more(case, ordinal) {
+        (
+            format!("{asked}, but this process sees only {seen}, already in use"),
+            format!("make the program use no more than {seen}"),
+        )
+    } else {
+        (
+            format!("{asked}, but this process sees only {seen}"),
+            format!("use {}", valid_ordinals(case)),
+        )
+    };
+    let mask_may_hide_it = case.mask_in_effect().is_some()
+        && physical_gpus(case).is_none_or(|physical| ordinal < physical as i64);
+    match scheduler::granted(case) {
+        _ if ordinal < 0 => {}
+        // The machine's other GPUs belong to other jobs.
+        Some(granted) if ordinal >= granted as i64 => fix += ", or ask the scheduler for more GPUs",
+        _ if mask_may_hide_it => fix += &format!(", or list more GPUs in {MASK}"),
+        _ => {}
+    }
+    // One device in use shows no habit of counting from 0: it may only be the default.
+    if visible == 1 && position_in_mask(case, ordinal).is_some() {
+        fix += &format!("; if physical GPU {ordinal} was meant, it is cuda:0 here");
+    }
+    found(summary).fix(fix)
 }
 
 #[cfg(test)]
@@ -340,5 +381,68 @@ mod tests {
         assert_eq!(scene.cause(), Unknown);
         scene.failure.error.code = 217;
         assert_eq!(scene.cause(), UnsupportedOnDevice);
+    }
+
+    #[test]
+    fn workers_inside_one_task_do_not_each_have_a_gpu() {
+        // The second node's task has the id 1, as does the second worker on that node.
+        let worker = ranked(set_device(1, 1), 5, 1)
+            .mask("0")
+            .variable("SLURM_PROCID", "1")
+            .variable("SLURM_LOCALID", "0")
+            .variable("SLURM_GPUS_PER_TASK", "1")
+            .verdict();
+        assert_eq!(worker.cause, OrdinalOutOfRange);
+        assert!(worker.fix.ends_with("ask the scheduler for more GPUs"));
+    }
+
+    #[test]
+    fn tasks_that_share_a_gpu_or_a_mask_were_not_given_one_each() {
+        let task = ranked(set_device(1, 1), 1, 1)
+            .mask("0")
+            .variable("SLURM_LOCALID", "1");
+        assert_eq!(task.judged(), (OneGpuPerTask, Likely));
+        assert_eq!(task.clone().physical(4).cause(), OrdinalOutOfRange);
+        let on_node = |count| task.clone().variable("SLURM_GPUS_ON_NODE", count);
+        assert!(on_node("1").verdict().fix.contains("no more processes"));
+        assert!(on_node("4").verdict().summary.ends_with("hides 3 of them"));
+        assert!(!on_node("4").physical(1).verdict().summary.contains("hides"));
+
+        let bound = on_node("4").variable("SLURM_GPUS_PER_TASK", "1");
+        assert_eq!(bound.clone().physical(1).judged(), (OneGpuPerTask, Proven));
+        assert_eq!(bound.physical(4).judged(), (OneGpuPerTask, Likely));
+    }
+
+    #[test]
+    fn a_device_that_is_already_in_use_is_no_proven_fix() {
+        let using = |mut scene: Scene, devices: &[u32]| {
+            scene.failure.facts.devices_in_use = devices.to_vec();
+            scene
+        };
+        let fifth = || set_device(5, 2).mask("4,5");
+        assert_eq!(using(fifth(), &[0]).judged(), (OrdinalRenumbered, Proven));
+        assert_eq!(
+            using(fifth(), &[0, 1]).judged(),
+            (OrdinalRenumbered, Likely)
+        );
+        let second = using(set_device(1, 1).mask("1"), &[0]).verdict();
+        assert_eq!(second.cause, OrdinalOutOfRange);
+        assert!(
+            second
+                .fix
+                .ends_with("if physical GPU 1 was meant, it is cuda:0 here")
+        );
+        let instance = using(set_device(1, 1).mask("MIG-aa,MIG-bb"), &[0]);
+        assert!(instance.verdict().fix.contains("whole GPUs"));
+    }
+
+    #[test]
+    fn a_device_is_not_said_to_lack_what_it_has_or_a_check_for_errors() {
+        let mut scene = Scene::call("cudaMemPrefetchAsync", 101);
+        scene.failure.facts.ordinal = Some(0);
+        assert_eq!(scene.judged(), (UnsupportedOnDevice, Likely));
+        scene.trace.devices[0].concurrent_managed_access = Some(true);
+        assert_eq!(scene.cause(), Unknown);
+        assert_eq!(Scene::call("cudaGetLastError", 801).cause(), Unknown);
     }
 }

@@ -1,7 +1,7 @@
 //! CUDA could not start: the driver is absent, wrong or too old, or has no device to offer.
 
 use super::case::{Case, proven_if, verdict};
-use super::owner::{framework_toolkit, uses_pytorch};
+use super::owner::{Kind, Owner, uses_pytorch};
 use super::words;
 use crate::cuda::error::*;
 use crate::trace::{Cause, Certainty, Diagnosis, Driver};
@@ -65,17 +65,24 @@ pub fn driver_mismatch(case: &Case) -> Option<Diagnosis> {
     });
     let summary = if is_compat {
         "a forward-compatibility libcuda was loaded, and this GPU does not support it"
+    } else if release.is_some() && release == module {
+        "the parts of NVIDIA's driver do not match each other"
     } else {
         "the libcuda that was loaded does not match NVIDIA's kernel module"
     };
     let remove = format!("take its folder out of {}", route(case));
-    let fix = if is_compat || driver.is_some_and(|driver| driver.path.contains("compat")) {
+    let versions_agree = !is_compat && release.is_some() && release == module;
+    let fix = if versions_agree {
+        "these two agree, so look for another of the driver's libraries (libnvidia-*) that is \
+         left from an older release"
+            .into()
+    } else if is_compat || driver.is_some_and(|driver| driver.path.contains("compat")) {
         format!("{remove}, so that the host's own libcuda.so.1 is found")
     } else {
         format!("if the driver was just updated, reboot; if this libcuda is a stray copy, {remove}")
     };
     Some(
-        verdict(Cause::DriverMismatch, Certainty::Proven, summary)
+        verdict(Cause::DriverMismatch, proven_if(!versions_agree), summary)
             .row_if("loaded", driver.map(loaded))
             .row_if("versions", versions)
             .fix(fix)
@@ -91,6 +98,13 @@ pub fn no_driver(case: &Case) -> Option<Diagnosis> {
     }
     let machine = &case.trace.machine;
     let fix = match (machine.in_container, &machine.kernel_module) {
+        (true, _) if lacks_compute_capability(case) => {
+            "start the container with compute in NVIDIA_DRIVER_CAPABILITIES, and the GPU passed in"
+        }
+        (true, _) if nvml_sees_a_gpu(case) => {
+            "the GPU is passed in, but not this library: put the folder of libcuda.so.1 on \
+             LD_LIBRARY_PATH, or add compute to NVIDIA_DRIVER_CAPABILITIES"
+        }
         (true, _) => PASS_THE_GPU_IN,
         (false, Some(_)) => {
             "install the driver's libraries, or put the folder of libcuda.so.1 on LD_LIBRARY_PATH"
@@ -106,6 +120,16 @@ pub fn no_driver(case: &Case) -> Option<Diagnosis> {
             .fix(fix)
             .wont_help("the error speaks of a version, but there is no driver here to be too old"),
     )
+}
+
+/// The container toolkit mounts `libcuda` only for the capability `compute`.
+fn lacks_compute_capability(case: &Case) -> bool {
+    let listed = case.variable("NVIDIA_DRIVER_CAPABILITIES");
+    listed.is_some_and(|it| !it.is_empty() && !it.contains("compute") && !it.contains("all"))
+}
+
+fn nvml_sees_a_gpu(case: &Case) -> bool {
+    (case.trace.machine.gpus.as_ref()).is_some_and(|gpus| !gpus.is_empty())
 }
 
 fn kernel_module(case: &Case) -> String {
@@ -136,7 +160,12 @@ pub fn driver_too_old(case: &Case) -> Option<Diagnosis> {
             "install a newer driver".into(),
         ),
     };
-    let program = framework_toolkit(case).map_or("the program".into(), |(owner, _)| owner.name);
+    // Several runtimes may be loaded, and a package whose own is old enough needs no other build.
+    let too_new = (case.trace.libraries.iter()).filter(|it| it.runtime_version > driver);
+    let program = (too_new.map(Owner::of_library))
+        .filter(|owner| owner.kind != Kind::Nvidia)
+        .min_by_key(|owner| !owner.is_framework())
+        .map_or("the program".into(), |owner| owner.name);
     let toolkit = driver.map_or("an older CUDA".into(), |it| format!("CUDA {it} or earlier"));
     let certainty = proven_if(runtime.is_some() && driver.is_some());
     Some(
@@ -150,7 +179,10 @@ pub fn driver_too_old(case: &Case) -> Option<Diagnosis> {
 
 pub fn used_after_fork(case: &Case) -> Option<Diagnosis> {
     let init = case.trace.init.as_ref()?;
-    if case.code() != NOT_INITIALIZED || init.pid == case.trace.process.pid {
+    if case.code() != NOT_INITIALIZED
+        || init.pid == case.trace.process.pid
+        || init.result != SUCCESS
+    {
         return None;
     }
     let at = words::place(&init.call).map_or(String::new(), |place| format!(" at {place}"));
@@ -178,8 +210,12 @@ pub fn no_device(case: &Case) -> Option<Diagnosis> {
     let machine = &case.trace.machine;
     let seen = machine.gpus.as_ref().map(|gpus| gpus.len() as u64);
     let fix = match seen {
-        _ if machine.in_container => PASS_THE_GPU_IN,
+        Some(1..) if machine.gpus.iter().flatten().all(|gpu| gpu.mig) => {
+            "MIG is on, so only its instances can be used: ask for one, create one with \
+             nvidia-smi mig, or turn MIG off"
+        }
         Some(1..) => "check that this user may open /dev/nvidia*, and that the job was given a GPU",
+        _ if machine.in_container => PASS_THE_GPU_IN,
         _ => "run where nvidia-smi lists a GPU: ask the scheduler for one, or pass it in",
     };
     let seen = seen.map(|seen| format!("NVML sees {}", words::count(seen, "GPU")));
@@ -269,5 +305,52 @@ mod tests {
         assert_eq!(start(100).mask("0").cause(), NoDevice);
         assert_eq!(start(100).mask("3").physical(0).cause(), NoDevice);
         assert_eq!(start(100).mask("3").physical(2).cause(), MaskInvalid);
+    }
+
+    #[test]
+    fn equal_releases_prove_no_mismatch_of_those_two() {
+        let mut scene = start(803);
+        scene.trace.machine.kernel_module = Some("535.1".into());
+        assert_eq!(scene.judged(), (DriverMismatch, Proven));
+        scene.trace.machine.kernel_module = Some("550.54".into());
+        assert_eq!(scene.judged(), (DriverMismatch, Likely));
+        assert!(!scene.verdict().fix.contains("reboot"));
+    }
+
+    #[test]
+    fn the_package_to_replace_is_the_one_whose_runtime_is_too_new() {
+        let fix = |torchs| {
+            let scene = start(35).library("/env/libops.so", 0, "13.0");
+            scene
+                .library("/env/libtorch_cuda.so", 0, torchs)
+                .verdict()
+                .fix
+        };
+        assert!(fix("12.1").contains("a build of libops.so for"));
+        assert!(fix("13.0").contains("a build of PyTorch for"));
+    }
+
+    #[test]
+    fn a_container_that_has_its_gpu_is_not_told_to_pass_it_in() {
+        let mut scene = start(100);
+        scene.trace.machine.in_container = true;
+        assert!(scene.verdict().fix.contains("--gpus all"));
+        let mut scene = scene.physical(1);
+        assert!(scene.verdict().fix.contains("/dev/nvidia"));
+        scene.trace.machine.gpus.as_mut().unwrap()[0].mig = true;
+        assert!(scene.verdict().fix.starts_with("MIG is on"));
+
+        (scene.trace.driver, scene.trace.init) = (None, None);
+        assert!(scene.verdict().fix.starts_with("the GPU is passed in"));
+        let scene = scene.variable("NVIDIA_DRIVER_CAPABILITIES", "utility");
+        assert!(scene.verdict().fix.contains("with compute in"));
+    }
+
+    #[test]
+    fn a_parent_that_could_not_start_cuda_spoils_no_child() {
+        let mut scene = start(3);
+        scene.trace.process.pid = 101;
+        scene.trace.init.as_mut().unwrap().result = 3;
+        assert_eq!(scene.cause(), Unknown);
     }
 }

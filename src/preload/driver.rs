@@ -39,7 +39,7 @@ functions! {
     cuFuncGetName cuKernelGetName cuFuncGetModule cuKernelGetLibrary
     cuFuncGetParamCount cuKernelGetParamCount cuFuncGetParamInfo cuKernelGetParamInfo
     cuFuncGetAttribute cuKernelGetAttribute
-    cuMemGetInfo_v2 cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuStreamWriteValue32_v2
+    cuPointerGetAttribute cuMemGetInfo_v2 cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuStreamWriteValue32_v2
 }
 
 static DRIVER: Leaked<Driver> = Leaked::new();
@@ -201,6 +201,8 @@ impl Driver {
         synchronise_event(event: Handle) -> () = cuEventSynchronize(_ => [event]);
         /// Free and total bytes.
         memory_info() -> [u64; 2] = cuMemGetInfo_v2(out => [out, out + 8]);
+        /// Fails for an address that is in none of the driver's allocations.
+        memory_type(address: usize) -> u32 = cuPointerGetAttribute(out => [out, 2, address]);
         /// Portable, and mapped for the device.
         allocate_pinned(bytes: usize) -> usize = cuMemHostAlloc(out => [out, bytes, 1 | 2]);
         device_pointer(pinned: usize) -> usize = cuMemHostGetDevicePointer_v2(out => [out, pinned, 0]);

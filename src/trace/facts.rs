@@ -6,6 +6,8 @@ records! {
     pub struct Facts {
         /// The device ordinal that the call was given.
         pub ordinal: Option<i64>,
+        /// The devices that the process had already selected or used, when the call names one.
+        pub devices_in_use: Vec<u32>,
         /// The driver call that failed inside `api`, when that is another function.
         pub driver_api: Option<String>,
         /// The code that a failed load or query was about. The name is empty for a whole module.
@@ -14,7 +16,7 @@ records! {
         pub kernel_limits: Option<KernelLimits>,
         /// Arguments of the suspects that look like bad pointers.
         pub pointers: Vec<PointerFinding>,
-        /// For a failed allocation.
+        /// For a call that ran out of memory.
         pub memory: Option<MemoryUse>,
         /// The tolerated failure that came back from `api`.
         pub earlier: Option<EarlierError>,
@@ -57,6 +59,7 @@ records! {
     }
 
     pub struct MemoryUse {
+        /// 0 when the call names no size, as when it starts CUDA or loads code.
         pub asked_bytes: u64,
         /// Pinned host memory was asked for, not device memory.
         pub on_host: bool,
@@ -65,6 +68,8 @@ records! {
         /// This process's live allocations on the device, by the library that made them, largest
         /// first.
         pub live: Vec<LiveBytes>,
+        /// The process's `ulimit -v`, if it has one.
+        pub address_space_limit_bytes: Option<u64>,
     }
 
     pub struct LiveBytes {

@@ -9,7 +9,7 @@ use super::words;
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::error::*;
 use crate::cuda::{Capability, Suffix, Target, Version};
-use crate::trace::{Cause, Certainty, Diagnosis, Kernel};
+use crate::trace::{Cause, Certainty, Device, Diagnosis, Kernel};
 
 /// Code for another GPU surfaces under these codes, depending on the runtime and on lazy loading.
 /// 0 is a library found to have no code after the process failed.
@@ -97,11 +97,22 @@ pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
         Some(needed) => format!("install a driver that supports CUDA {needed} or later"),
         None => "install a newer driver".into(),
     };
-    if let Some(driver) = case.driver_version() {
+    // By its version this driver reads the language, so an older build is not the answer.
+    let seems_readable = (language.and_then(compat::toolkit_for_ptx))
+        .is_some_and(|made_by| Some(made_by) < case.driver_version());
+    if seems_readable {
+        fix = format!("look for an old libnvidia-ptxjitcompiler on the library path, or {fix}");
+    } else if let Some(driver) = case.driver_version() {
         fix += &format!(", or use a build made with CUDA {driver} or earlier");
     }
     if let (Some(gpu), Kind::Other) = (case.capability(), owner.kind) {
         fix += &format!(", or rebuild with {}", owner.build_flag(case, gpu));
+    }
+    let has_machine_code = mismatch
+        .as_ref()
+        .is_some_and(|it| it.fit == Fit::MachineCode);
+    if has_machine_code && case.variable("CUDA_FORCE_PTX_JIT") == Some("1") {
+        fix = "unset CUDA_FORCE_PTX_JIT, so that the machine code for this GPU is used".into();
     }
     let ptx = language.map(|language| match needed {
         Some(needed) => format!("version {language}, from CUDA {needed}"),
@@ -110,12 +121,16 @@ pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
     let summary = format!("the PTX in {} is too new for this driver", owner.name);
     let driver = case.driver_version();
     Some(
-        verdict(Cause::PtxTooNew, proven_if(driver_said_so), summary)
-            .row_if("has", mismatch.map(|it| it.has(case)))
-            .row_if("ptx", ptx)
-            .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
-            .fix(fix)
-            .wont_help("a newer CUDA toolkit won't help: it is the driver that compiles PTX"),
+        verdict(
+            Cause::PtxTooNew,
+            proven_if(driver_said_so && !seems_readable),
+            summary,
+        )
+        .row_if("has", mismatch.map(|it| it.has(case)))
+        .row_if("ptx", ptx)
+        .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
+        .fix(fix)
+        .wont_help("a newer CUDA toolkit won't help: it is the driver that compiles PTX"),
     )
 }
 
@@ -129,13 +144,21 @@ pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
     let certainty = proven_if(driver_said_so && !mismatch.kernel.targets.is_empty());
     let working = working_neighbour(case, &mismatch);
     let is_special = working.is_some() || mismatch.is_for_one_gpu();
-    let diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
+    let mut diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
         too_new(case, &mismatch, certainty)
     } else if !is_special && targets.iter().all(|target| target.capability > gpu) {
         too_old(case, &mismatch, certainty)
     } else {
         other_gpu(case, &mismatch, certainty, working)
     };
+    // A workstation's display card can come before the GPU that was meant.
+    let suits = |device: &&Device| {
+        let fit = |gpu| compat::fit(targets, mismatch.ptx_version, gpu, case.driver_version());
+        device.capability.is_some_and(|gpu| fit(gpu).runs())
+    };
+    if let Some(other) = case.trace.devices.iter().find(suits) {
+        diagnosis.fix += &format!("; or keep to cuda:{}, which it has code for", other.ordinal);
+    }
     Some(diagnosis.row("has", mismatch.has(case)))
 }
 
@@ -250,8 +273,10 @@ pub fn toolkit_mismatch(case: &Case) -> Option<Diagnosis> {
     }
     let name = &mismatch.owner.name;
     let own = mismatch.toolkit(case);
-    let fix = match framework_toolkit(case).filter(|(_, theirs)| Some(*theirs) != own) {
-        Some((framework, theirs)) if framework.name != *name => format!(
+    let fix = match framework_toolkit(case).filter(|(framework, _)| framework.name != *name) {
+        // The second runtime is a bystander's.
+        Some((_, theirs)) if Some(theirs) == own => return None,
+        Some((framework, theirs)) => format!(
             "rebuild {name} with CUDA {theirs}, the toolkit of {}",
             framework.name
         ),

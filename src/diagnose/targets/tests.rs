@@ -152,3 +152,39 @@ fn two_runtimes_matter_only_with_an_invalid_device_function() {
     assert_eq!(mixed(700, "sm_86", "12.1").cause(), Unknown);
     assert_eq!(mixed(98, "sm_70", "12.1").cause(), GpuTooNew);
 }
+
+#[test]
+fn ptx_that_this_driver_should_read_is_not_proven_too_new() {
+    let refused = |language: &str, built_for| {
+        let mut code = kernel("k", "/opt/app", built_for);
+        code.ptx_version = language.parse().ok();
+        Scene::launch(222, code)
+    };
+    let old = refused("7.8", "compute_80");
+    assert_eq!(old.judged(), (PtxTooNew, Likely));
+    assert!(!old.verdict().fix.contains("or earlier"));
+    assert_eq!(refused("8.7", "compute_80").judged(), (PtxTooNew, Proven));
+    let forced = refused("8.7", "sm_86 compute_80").variable("CUDA_FORCE_PTX_JIT", "1");
+    assert!(forced.verdict().fix.starts_with("unset CUDA_FORCE_PTX_JIT"));
+}
+
+#[test]
+fn another_visible_gpu_that_the_build_suits_is_named() {
+    let mut scene = Scene::launch(209, named("k")).gpus(2, 35);
+    assert!(!scene.verdict().fix.contains("cuda:1"));
+    scene.trace.devices[1].capability = Some(crate::cuda::Capability(86));
+    assert_eq!(scene.cause(), GpuTooOld);
+    assert!(scene.verdict().fix.contains("keep to cuda:1"));
+}
+
+#[test]
+fn an_extension_that_has_its_frameworks_toolkit_is_no_mismatch() {
+    let built_with = |toolkit| {
+        Scene::launch(98, kernel("k", "/env/ops.so", "sm_86"))
+            .library("/env/ops.so", 0, toolkit)
+            .library("/env/libtorch_cuda.so", 0, "12.1")
+            .library("/env/bystander.so", 0, "11.8")
+    };
+    assert_eq!(built_with("12.1").cause(), Unknown);
+    assert_eq!(built_with("11.8").cause(), ToolkitMismatch);
+}

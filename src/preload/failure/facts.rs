@@ -6,7 +6,7 @@ use super::{Failed, Incident};
 use crate::cuda::error;
 use crate::preload::fork::lock;
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{Handle, MemoryKind, MemoryRequest, Request, Work};
+use crate::preload::hooks::request::{Handle, MemoryRequest, Request, Work};
 use crate::preload::recorder::Recorder;
 use crate::preload::recorder::code::library_of_caller;
 use crate::preload::recorder::history::Site;
@@ -41,9 +41,9 @@ pub fn subject(state: &State, failed: &Failed) -> Subject {
         _ => None,
     };
     let asked = match *failed.request {
-        Request::Memory(MemoryRequest::Allocate { bytes, kind, .. }) => {
-            Some((bytes, kind == MemoryKind::Pinned))
-        }
+        Request::Memory(
+            MemoryRequest::Allocate { bytes, kind, .. } | MemoryRequest::Adopt { bytes, kind, .. },
+        ) => Some((bytes, kind.is_on_host())),
         Request::Memory(MemoryRequest::AllocateRows { width, rows, .. }) => {
             Some((width.saturating_mul(rows), false))
         }
@@ -88,15 +88,40 @@ pub fn incident(
         let context = driver::get().and_then(|driver| state.contexts.current(driver));
         failure.device = context.and_then(|context| context.device);
     }
-    if let (error::OUT_OF_MEMORY, Some((asked_bytes, on_host))) = (failed.code, subject.asked) {
-        failure.facts.memory = Some(memory_use(state, asked_bytes, on_host, failure.device));
+    if subject.ordinal.is_some() {
+        failure.facts.devices_in_use = state.contexts.devices_in_use();
+    }
+    if failed.code == error::OUT_OF_MEMORY {
+        let current = failure.device;
+        // A context that could not be made is for the device named, not for the current one.
+        let named = subject.ordinal.and_then(|it| u32::try_from(it).ok());
+        failure.device = named.or(current);
+        let is_current = current.is_some() && current == failure.device;
+        let asked = subject.asked.unwrap_or_default();
+        failure.facts.memory = Some(memory_use(state, asked, failure.device, is_current));
     }
     incident
 }
 
-fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32>) -> MemoryUse {
+fn address_space_limit() -> Option<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: the pointer is to a live value.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// The driver tells what is free only on the current device.
+fn memory_use(
+    state: &State,
+    (asked_bytes, on_host): (u64, bool),
+    device: Option<u32>,
+    is_current: bool,
+) -> MemoryUse {
     let info = driver::get()
-        .filter(|_| !on_host && device.is_some())
+        .filter(|_| !on_host && is_current)
         .and_then(|driver| {
             let exemption = state.captures.exemption(driver);
             exemption.call(|| driver.memory_info())?.ok()
@@ -107,7 +132,7 @@ fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32
     let mut by_library = HashMap::<_, u64>::new();
     for allocation in live
         .iter()
-        .filter(|live| live.device == device && (live.kind == MemoryKind::Pinned) == on_host)
+        .filter(|live| live.kind.is_on_host() == on_host && (on_host || live.device == device))
     {
         let mut frames = allocation.allocated_at.native.innermost_first();
         let library = frames.find_map(|address| {
@@ -129,6 +154,7 @@ fn memory_use(state: &State, asked_bytes: u64, on_host: bool, device: Option<u32
         free_bytes: info.map(|[free, _]| free),
         total_bytes: info.map(|[_, total]| total),
         live,
+        address_space_limit_bytes: address_space_limit(),
     }
 }
 
@@ -151,7 +177,13 @@ pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Op
 /// The newest lines, without those that our own questions provoke.
 pub fn driver_log() -> Vec<String> {
     const KEPT_LINES: usize = 6;
-    const OURS: [&str; 4] = ["paraminfo", "paramindex", "funcgetname", "kernelgetname"];
+    const OURS: [&str; 5] = [
+        "paraminfo",
+        "paramindex",
+        "funcgetname",
+        "kernelgetname",
+        "pointergetattribute",
+    ];
     // A child forked after `cuInit` may have inherited the log's lock held.
     let is_own_driver =
         startup::first_init().is_none_or(|(init, _)| init.pid == std::process::id());

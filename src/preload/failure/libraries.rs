@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Incident, Reporter};
 use crate::cuda::compat::{self, Fit};
-use crate::cuda::{NVIDIA_LIBRARIES, Version};
+use crate::cuda::{NVIDIA_LIBRARIES, Version, mask};
 use crate::host::packages::Owners;
 use crate::preload::coverage::{self, CudaUser};
 use crate::preload::recorder::history::Site;
@@ -124,7 +124,8 @@ pub fn silent_failure(state: &State, reporter: &mut Reporter) -> Option<Incident
         incident.failure.facts.code = Some(code);
         return Some(incident);
     }
-    (init.mask != startup::mask()).then_some(incident)
+    let (now, visible) = (startup::mask(), state.startup.devices().len());
+    (!mask::selects_the_same(init.mask.as_deref(), now.as_deref(), visible)).then_some(incident)
 }
 
 fn library_without_code(state: &State, reporter: &mut Reporter) -> Option<(u32, Kernel)> {

@@ -1,12 +1,15 @@
 //! Holds a faulting kernel's arguments against the memory that we know of.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::cuda::error;
+use crate::preload::clock::Moment;
+use crate::preload::driver;
 use crate::preload::fork::lock;
 use crate::preload::hooks::request::{KernelLaunch, MemoryKind};
 use crate::preload::recorder::allocations::Allocation;
-use crate::preload::recorder::arguments;
+use crate::preload::recorder::arguments::{self, ArgumentWord};
 use crate::preload::recorder::graphs::Node;
 use crate::preload::recorder::kernels::Launchable;
 use crate::preload::state::State;
@@ -22,66 +25,113 @@ pub fn in_launch(
     failure: &Failure,
 ) -> Vec<PointerFinding> {
     let host_memory = ordinary_host_memory();
-    let mut found = Vec::new();
-    let allocations = lock(&state.allocations);
-    for word in arguments::words(kernel, launch) {
-        let (problem, allocation) = if let Some(live) = allocations.live_at(word.value) {
-            let is_out_of_reach = failure
-                .device
-                .zip(live.device)
-                .is_some_and(|(device, owner)| !allocations.can_reach(device, owner));
-            if live.kind == MemoryKind::Device && is_out_of_reach {
-                (PointerProblem::OtherDevice, Some(live))
-            } else if failure.error.code == error::MISALIGNED_ADDRESS && word.value % 16 != 0 {
-                (PointerProblem::Misaligned, Some(live))
-            } else {
-                continue;
-            }
-        } else if let Some(freed) = allocations.freed_at(word.value) {
-            (PointerProblem::Freed, Some(freed))
-        } else if word.is_whole && host_memory.iter().any(|range| range.contains(&word.value)) {
-            (PointerProblem::Host, None)
-        } else {
-            continue;
-        };
-        found.push((word, problem, allocation.cloned()));
-    }
-    drop(allocations);
-
+    let mut words = arguments::words(kernel, launch);
     // A whole argument is far more likely to be a pointer than a word in a structure.
-    found.sort_by_key(|(word, ..)| !word.is_whole);
-    let finding = |(word, problem, allocation): &(
-        arguments::ArgumentWord,
-        _,
-        Option<std::sync::Arc<Allocation>>,
-    )| PointerFinding {
-        suspect: 0,
-        argument: word.argument,
-        problem: *problem,
-        allocation: allocation.as_deref().map(describe),
-        offset: allocation
-            .as_ref()
-            .map(|allocation| (word.value - allocation.start) as u64),
+    words.sort_by_key(|word| !word.is_whole);
+    let finding = |word: &ArgumentWord| {
+        let (problem, allocation) = problem(state, word, &host_memory, failure)?;
+        Some(PointerFinding {
+            suspect: 0,
+            argument: word.argument,
+            problem,
+            allocation: allocation.as_deref().map(describe),
+            offset: allocation.map(|allocation| (word.value - allocation.start) as u64),
+        })
     };
-    found.iter().take(MOST_FINDINGS).map(finding).collect()
+    let findings = words.iter().filter_map(finding);
+    findings.take(MOST_FINDINGS).collect()
 }
 
-pub fn add_freed_since_capture(node: &Node, suspect: usize, findings: &mut Vec<PointerFinding>) {
-    for pointer in node
-        .pointers
-        .iter()
-        .filter(|pointer| pointer.allocation.freed_at.get().is_some())
-    {
+fn problem(
+    state: &State,
+    word: &ArgumentWord,
+    host_memory: &[Range<usize>],
+    failure: &Failure,
+) -> Option<(PointerProblem, Option<Arc<Allocation>>)> {
+    let allocations = lock(&state.allocations);
+    if let Some(live) = allocations.live_at(word.value) {
+        let is_out_of_reach = (failure.device.zip(live.device))
+            .is_some_and(|(device, owner)| !allocations.can_reach(device, owner));
+        let problem = if live.kind == MemoryKind::Device && is_out_of_reach {
+            PointerProblem::OtherDevice
+        } else if failure.error.code == error::MISALIGNED_ADDRESS && !word.value.is_multiple_of(16)
+        {
+            PointerProblem::Misaligned
+        } else {
+            return None;
+        };
+        return Some((problem, Some(live.clone())));
+    }
+    let freed = allocations.freed_at(word.value).cloned();
+    drop(allocations);
+
+    let is_host = host_memory.iter().any(|range| range.contains(&word.value));
+    let found = match freed.filter(|freed| !(freed.kind == MemoryKind::Registered && is_host)) {
+        Some(freed) => (PointerProblem::Freed, Some(freed)),
+        None if is_host && word.is_whole && !looks_like_a_count(word.value) => {
+            (PointerProblem::Host, None)
+        }
+        None => return None,
+    };
+    (!is_device_memory(state, word.value)).then_some(found)
+}
+
+/// A program that is not position-independent, as Debian's Python is not, has its heap among the
+/// numbers that serve as sizes. Sizes tend to be round, and addresses on a heap do not.
+fn looks_like_a_count(value: usize) -> bool {
+    u32::try_from(value).is_ok()
+        && (value.is_multiple_of(4096) || value.is_multiple_of(100_000) || !value.is_multiple_of(4))
+}
+
+/// Whether a kernel may use the address now, whatever was there before. Only the driver knows of
+/// modules' variables, graphs' own allocations and memory from graphics libraries.
+fn is_device_memory(state: &State, address: usize) -> bool {
+    const NOWHERE: usize = 8;
+    let ask_driver = || {
+        let driver = driver::get()?;
+        // In a dead context the answer is an error. It still tells, unless every address gets it.
+        let differs = || driver.memory_type(address) != driver.memory_type(NOWHERE);
+        state.captures.exemption(driver).call(differs)
+    };
+    let may_be_live = lock(&state.allocations).may_be_live(address);
+    may_be_live || ask_driver() == Some(true)
+}
+
+/// Adds the node's pointers that had nothing behind them when its graph was `replayed`.
+pub fn add_freed_since_capture(
+    state: &State,
+    node: &Node,
+    replayed: Moment,
+    suspect: usize,
+    failure: &mut Failure,
+) {
+    // In a hang the driver may not answer, and no pointer is to blame.
+    if !error::is_fatal(failure.error.code) {
+        return;
+    }
+    let findings = &mut failure.facts.pointers;
+    let freed = (node.pointers.iter()).filter(|it| it.allocation.freed_at.get().is_some());
+    for pointer in freed {
         let is_known = findings
             .iter()
             .any(|finding| (finding.suspect, finding.argument) == (suspect, pointer.argument));
-        if !is_known && findings.len() < MOST_FINDINGS {
+        if is_known || findings.len() >= MOST_FINDINGS {
+            continue;
+        }
+        // The address may have been mapped and freed again since, and then that free is to blame.
+        let address = pointer.allocation.start + pointer.offset as usize;
+        let latest = lock(&state.allocations).freed_at(address).cloned();
+        let latest = latest.as_ref().unwrap_or(&pointer.allocation);
+        // A pool's memory is freed in stream order, so behind a replay that was queued before.
+        let outlived_replay = latest.kind == MemoryKind::Pooled
+            && (latest.freed_at.get()).is_some_and(|(_, when)| *when > replayed);
+        if !outlived_replay && !is_device_memory(state, address) {
             findings.push(PointerFinding {
                 suspect,
                 argument: pointer.argument,
                 problem: PointerProblem::FreedSinceCapture,
-                allocation: Some(describe(&pointer.allocation)),
-                offset: Some(pointer.offset),
+                allocation: Some(describe(latest)),
+                offset: Some((address - latest.start) as u64),
             });
         }
     }
@@ -92,7 +142,7 @@ fn describe(allocation: &Allocation) -> trace::Allocation {
         bytes: allocation.bytes,
         device: allocation.device,
         allocated_at: allocation.allocated_at.call(),
-        freed_at: allocation.freed_at.get().map(|site| site.call()),
+        freed_at: allocation.freed_at.get().map(|(site, _)| site.call()),
     }
 }
 
@@ -102,8 +152,10 @@ fn ordinary_host_memory() -> Vec<Range<usize>> {
     let range = |line: &str| {
         let (start, rest) = line.split_once('-')?;
         let (end, rest) = rest.split_once(' ')?;
-        let is_ordinary =
-            matches!(rest.as_bytes(), [b'r', _, _, b'p', ..]) && !rest.contains("/dev/");
+        let is_ordinary = matches!(
+            rest.as_bytes(),
+            [b'r', b'w', _, b'p', ..] | [b'r', _, b'-', b'p', ..]
+        ) && !rest.contains("/dev/");
         is_ordinary
             .then_some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
     };

@@ -271,9 +271,11 @@ impl Listing<'_> {
                         self.add_launch(node.kernel, node.shape, node.stack, launch)
                     {
                         pointers::add_freed_since_capture(
+                            self.state,
                             node,
+                            operation.begun,
                             place,
-                            &mut self.failure.facts.pointers,
+                            self.failure,
                         );
                     }
                 }

@@ -174,6 +174,14 @@ pub enum MemoryKind {
     /// Managed, mapped or imported: reachable from anywhere, as far as we can tell.
     Shared,
     Pinned,
+    /// The program's own host memory, which stays in place when it is no longer pinned.
+    Registered,
+}
+
+impl MemoryKind {
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -200,6 +208,11 @@ pub enum MemoryRequest {
     },
     Free {
         address: usize,
+    },
+    /// The range may hold several mappings.
+    Unmap {
+        address: usize,
+        bytes: u64,
     },
     EnablePeer {
         context: Handle,

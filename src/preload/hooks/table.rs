@@ -164,9 +164,10 @@ hooks! {
         cuMemAllocPitch_v2(out, pitch, width, rows) => Memory(MemoryRequest::AllocateRows { out: Out::new(out), pitch: Out::new(pitch), width: width as u64, rows: rows as u64 });
         cuMemCreate(_, bytes) => Memory(MemoryRequest::Reserve { bytes: bytes as u64 });
         cuMemMap(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Shared });
-        cuMemHostRegister_v2(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Pinned });
+        cuMemUnmap(address, bytes) => Memory(MemoryRequest::Unmap { address, bytes: bytes as u64 });
+        cuMemHostRegister_v2(address, bytes) => register(address, bytes);
         cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out) => allocate(out, 0, MemoryKind::Shared);
-        cuMemFree_v2 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuMemUnmap | cuMemHostUnregister | cuIpcCloseMemHandle(address) => Memory(MemoryRequest::Free { address });
+        cuMemFree_v2 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuMemHostUnregister | cuIpcCloseMemHandle(address) => Memory(MemoryRequest::Free { address });
 
         cuStreamBeginCapture | cuStreamBeginCapture_ptsz | cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz
             | cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz() => Graph(GraphRequest::BeginCapture);
@@ -221,9 +222,10 @@ hooks! {
         cudaMalloc(out, bytes) => allocate(out, bytes, MemoryKind::Device);
         cudaMallocManaged(out, bytes) => allocate(out, bytes, MemoryKind::Shared);
         cudaMallocHost | cudaHostAlloc(out, bytes) => allocate(out, bytes, MemoryKind::Pinned);
+        cudaHostRegister(address, bytes) => register(address, bytes);
         cudaMallocAsync | cudaMallocAsync_ptsz(out, bytes) => allocate(out, bytes, MemoryKind::Pooled);
 
-        cudaGetDeviceCount | cudaDeviceReset | cudaFree | cudaFreeHost | cudaMemGetInfo | cudaHostRegister
+        cudaGetDeviceCount | cudaDeviceReset | cudaFree | cudaFreeHost | cudaMemGetInfo
             | cudaMemcpy | cudaMemcpy_ptds | cudaMemcpyAsync | cudaMemcpyAsync_ptsz | cudaMemset | cudaMemset_ptds | cudaMemsetAsync | cudaMemsetAsync_ptsz
             | cudaMemPrefetchAsync | cudaMemPrefetchAsync_ptsz | cudaMemAdvise
             | cudaStreamCreate | cudaStreamCreateWithFlags | cudaStreamCreateWithPriority | cudaEventCreate | cudaEventCreateWithFlags() => Other;
@@ -356,6 +358,14 @@ unsafe fn find_function(out: usize, module: usize, name: usize, kind: HandleKind
             kind,
         })
     }
+}
+
+fn register(address: usize, bytes: usize) -> Request {
+    Memory(MemoryRequest::Adopt {
+        address,
+        bytes: bytes as u64,
+        kind: MemoryKind::Registered,
+    })
 }
 
 unsafe fn allocate(out: usize, bytes: usize, kind: MemoryKind) -> Request {

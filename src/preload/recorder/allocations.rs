@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use super::history::Site;
+use crate::preload::clock::Moment;
 use crate::preload::hooks::request::MemoryKind;
 
 const KEPT_FREED: usize = 2048;
 
 pub struct Allocation {
     pub start: usize,
+    /// 0 for another process's memory, which is opened without its size.
     pub bytes: u64,
     pub kind: MemoryKind,
     pub device: Option<u32>,
     pub allocated_at: Site,
-    pub freed_at: OnceLock<Site>,
+    pub freed_at: OnceLock<(Site, Moment)>,
 }
 
 impl Allocation {
@@ -40,7 +42,11 @@ pub struct Allocations {
 }
 
 impl Allocations {
+    /// Whatever was in its place has gone, by a call that we did not see.
     pub fn add(&mut self, allocation: Allocation) {
+        for gone in self.overlapping(allocation.start, allocation.bytes) {
+            self.live.remove(&gone.start);
+        }
         self.live.insert(allocation.start, Arc::new(allocation));
     }
 
@@ -48,8 +54,18 @@ impl Allocations {
         self.live.get(&address).cloned()
     }
 
+    pub fn overlapping(&self, start: usize, bytes: u64) -> Vec<Arc<Allocation>> {
+        let below_end = self
+            .live
+            .range(..start.saturating_add(bytes.max(1) as usize));
+        (below_end.rev().map(|(_, live)| live))
+            .take_while(|live| live.start >= start || live.contains(start))
+            .cloned()
+            .collect()
+    }
+
     /// Another thread may already have been given the same address.
-    pub fn free(&mut self, allocation: Arc<Allocation>, site: Site) {
+    pub fn free(&mut self, allocation: Arc<Allocation>, site: Site, when: Moment) {
         if self
             .live
             .get(&allocation.start)
@@ -57,7 +73,7 @@ impl Allocations {
         {
             self.live.remove(&allocation.start);
         }
-        let _ = allocation.freed_at.set(site);
+        let _ = allocation.freed_at.set((site, when));
         if self.freed.len() == KEPT_FREED {
             self.freed.pop_front();
         }
@@ -75,6 +91,12 @@ impl Allocations {
     pub fn live_at(&self, address: usize) -> Option<&Arc<Allocation>> {
         let (_, allocation) = self.live.range(..=address).next_back()?;
         allocation.contains(address).then_some(allocation)
+    }
+
+    /// Whether an allocation holds the address, or one of unknown size may.
+    pub fn may_be_live(&self, address: usize) -> bool {
+        let nearest = self.live.range(..=address).next_back();
+        nearest.is_some_and(|(_, live)| live.bytes == 0 || live.contains(address))
     }
 
     /// A pointer just past a live allocation is an end pointer, whatever was there before.

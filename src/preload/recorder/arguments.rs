@@ -1,5 +1,5 @@
-//! Reads the words of a launch's arguments that could be pointers. They are compared with known
-//! memory and never stored in a trace.
+//! Reads the words of a launch's arguments that could be pointers which the kernel uses. They are
+//! compared with known memory and never stored in a trace.
 
 use super::kernels::Launchable;
 use crate::preload::hooks::request::{KernelLaunch, word_at};
@@ -14,7 +14,6 @@ pub struct ArgumentWord {
 
 /// Only while the launch call is still on the stack, and only where the driver gave the layout.
 pub fn words(kernel: &Launchable, launch: &KernelLaunch) -> Vec<ArgumentWord> {
-    const LARGEST_ARGUMENT: usize = 4096;
     let packed = packed_buffer(launch.extra);
     let mut words = Vec::new();
     for (argument, &[offset, size]) in kernel.parameters.get().into_iter().flatten().enumerate() {
@@ -25,7 +24,7 @@ pub fn words(kernel: &Launchable, launch: &KernelLaunch) -> Vec<ArgumentWord> {
         let Some(address) = address.filter(|_| offset % 8 == 0) else {
             continue;
         };
-        let mut bytes = vec![0; size.min(LARGEST_ARGUMENT)];
+        let mut bytes = vec![0; bytes_in_use(size)];
         let read = memory::read(address, &mut bytes);
         let values = bytes[..read]
             .as_chunks::<8>()
@@ -43,6 +42,20 @@ pub fn words(kernel: &Launchable, launch: &KernelLaunch) -> Vec<ArgumentWord> {
         );
     }
     words
+}
+
+/// How much of an argument its caller can be trusted to have set. A large structure is mostly
+/// tables with room to spare, and the spare slots hold whatever earlier calls left on the stack:
+/// PyTorch's optimisers pass hundreds of old pointers that way.
+fn bytes_in_use(size: usize) -> usize {
+    /// An output and two inputs, as PyTorch's elementwise kernels take them.
+    const LARGEST_FULL_STRUCTURE: usize = 24;
+    const FIRST_FIELD: usize = 8;
+    if size <= LARGEST_FULL_STRUCTURE {
+        size
+    } else {
+        FIRST_FIELD
+    }
 }
 
 /// `extra` is a list of keys and values that ends with key 0.

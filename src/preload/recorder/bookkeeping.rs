@@ -14,6 +14,7 @@ use super::kernels::{Handles, Kernels};
 use super::lane::Position;
 use super::{Recorder, registry};
 use crate::cuda::error;
+use crate::preload::clock::Moment;
 use crate::preload::driver::{self, Driver};
 use crate::preload::failure::{self, Fault};
 use crate::preload::fork::lock;
@@ -34,6 +35,7 @@ pub enum Pending {
     ContextPosition(Position, &'static Context, u64),
     Loading(Arc<Code>),
     Freeing(Arc<Allocation>),
+    Unmapping(Vec<Arc<Allocation>>),
     /// Keeps calls that must not overlap with this one away until it has been recorded.
     Holding(#[expect(dead_code, reason = "only held")] Counted<'static>),
     EndingCapture(u64),
@@ -110,6 +112,9 @@ impl Recorder {
                     .starting_at(address)
                     .filter(|allocation| !may_be_captured(allocation.kind))
                     .map_or(Pending::Nothing, Pending::Freeing);
+            }
+            Request::Memory(MemoryRequest::Unmap { address, bytes }) => {
+                return Pending::Unmapping(lock(&state.allocations).overlapping(address, bytes));
             }
             Request::Graph(GraphRequest::BeginCapture) => {
                 return Pending::Holding(state.captures.starting(&state.lanes));
@@ -230,6 +235,11 @@ impl Recorder {
             (Request::RecordEvent { event, .. }, Pending::Recording(position)) => state
                 .lanes
                 .end_record(event, position.filter(|_| succeeded)),
+            (Request::Memory(peer @ MemoryRequest::EnablePeer { .. }), _)
+                if result == error::PEER_ACCESS_ALREADY_ENABLED =>
+            {
+                self.memory_changed(driver, peer)
+            }
             _ if !succeeded => {}
             (Request::CreateContext { out, .. }, _) => {
                 // Whatever had this handle before is gone, even if we have not seen it end.
@@ -243,8 +253,15 @@ impl Recorder {
                 contexts::forget_green(state, driver, context)
             }
             (Request::Memory(_), Pending::Freeing(allocation)) => {
-                let site = self.memory_site(allocation.kind);
-                lock(&state.allocations).free(allocation, site);
+                let (when, site) = (Moment::now(), self.memory_site(allocation.kind));
+                lock(&state.allocations).free(allocation, site, when);
+            }
+            (Request::Memory(_), Pending::Unmapping(mappings)) => {
+                let (when, site) = (Moment::now(), self.site());
+                let mut allocations = lock(&state.allocations);
+                for mapping in mappings {
+                    allocations.free(mapping, site.clone(), when);
+                }
             }
             (Request::Memory(memory), _) => self.memory_changed(driver, memory),
             // The pending value, which holds other threads off, is dropped after this.
@@ -357,7 +374,9 @@ impl Recorder {
                 }
                 return;
             }
-            MemoryRequest::Reserve { .. } | MemoryRequest::Free { .. } => return,
+            MemoryRequest::Reserve { .. }
+            | MemoryRequest::Free { .. }
+            | MemoryRequest::Unmap { .. } => return,
         };
         let allocation = Allocation {
             start,

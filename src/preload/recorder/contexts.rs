@@ -1,5 +1,6 @@
 //! The contexts that work has been queued in. A fault kills a whole context.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
@@ -138,6 +139,15 @@ impl Contexts {
         if let Some(references) = lock(&self.retained).get_mut(&device) {
             *references = references.saturating_sub(1);
         }
+    }
+
+    /// The devices that the process has selected or given work, ascending.
+    pub fn devices_in_use(&self) -> Vec<u32> {
+        let mut devices: BTreeSet<_> = self.all().iter().filter_map(|it| it.device).collect();
+        let retained = lock(&self.retained);
+        let held = retained.iter().filter(|(_, references)| **references > 0);
+        devices.extend(held.map(|(device, _)| *device as u32));
+        devices.into_iter().collect()
     }
 
     fn is_primary_alive(&self, driver: &Driver, device: i32) -> bool {

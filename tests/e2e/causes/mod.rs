@@ -1,6 +1,7 @@
 //! Each cause is found in a running program, and not in one that differs by the deciding fact.
 
 mod code;
+mod memory;
 mod setup;
 mod work;
 

@@ -180,3 +180,40 @@ fn a_program_that_only_looked_for_a_gpu_may_not_have_needed_one() {
         check("mask-invalid", masked("-1", 2, program), &[says], &[]);
     }
 }
+
+#[test]
+fn a_leftover_mask_under_slurm_is_no_gpu_per_task() {
+    let task = |granted: u32, count| {
+        masked("0", count, "select=1")
+            .env("SLURM_GPUS_PER_TASK", granted.to_string())
+            .env("SLURM_TRES_PER_TASK", format!("cpu=8,gres/gpu={granted}"))
+    };
+    let worker = task(4, 4)
+        .env("SLURM_PROCID", "0")
+        .env("SLURM_LOCALID", "0")
+        .env("RANK", "1")
+        .env("LOCAL_RANK", "1");
+    let own_gpu = (task(1, 1).env("SLURM_LOCALID", "1"), "one-gpu-per-task");
+    let says = ["given 4 GPUs, but CUDA_VISIBLE_DEVICES hides 3"];
+    check("ordinal-out-of-range", worker, &says, &[own_gpu]);
+}
+
+#[test]
+fn three_stages_on_two_gpus_need_a_third() {
+    let run = |program| masked("1,2", 4, program);
+    let stages = run("select=0 launch select=1 launch select=2");
+    let physical_index = (run("select=0 launch select=2"), "ordinal-renumbered");
+    let says = ["no more than 2 GPUs, or list more GPUs"];
+    check("ordinal-out-of-range", stages, &says, &[physical_index]);
+}
+
+#[test]
+fn a_late_mask_that_spells_out_the_default_explains_nothing() {
+    let late = |mask| steps(&format!("count mask={mask} launch exit=1")).sim(gpus(2));
+    check(
+        "mask-set-too-late",
+        late("1,0"),
+        &[],
+        &[(late("0,1"), "healthy")],
+    );
+}
