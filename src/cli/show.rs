@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use super::console;
 use crate::config::{Redaction, variable};
 use crate::report::job::Job;
-use crate::report::markdown;
 use crate::report::timeline::Timeline;
+use crate::report::{markdown, stacks};
 use crate::trace::{Trace, read};
 
 /// Of a job's many files, only so many are complained about one by one.
@@ -18,9 +18,12 @@ const MOST_COMPLAINTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Print a block to paste into an issue, with the versions
+    /// Print a block to paste into an issue, with the versions and the whole stack
     #[arg(long)]
     markdown: bool,
+    /// Add every frame of every stack, and every candidate; for a job, those of the first to fail
+    #[arg(long)]
+    full: bool,
     /// Also write a timeline for ui.perfetto.dev, in Chrome's trace format
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
@@ -83,9 +86,11 @@ fn show(arguments: &Arguments) -> Result<ExitCode, String> {
         return Err("no file there is a cudatrace trace".into());
     }
     timeline.map(TimelineFile::finish).transpose()?;
-    let status = console::print(match arguments.markdown {
-        true => markdown::job(&job),
-        false => job.report(console::stdout_takes_colour()),
+    let colour = console::stdout_takes_colour();
+    let status = console::print(match job.root() {
+        _ if arguments.markdown => markdown::job(&job, arguments.full),
+        Some(root) if arguments.full => job.report(colour) + &stacks::all(root, colour),
+        _ => job.report(colour),
     });
     if unredacted && (arguments.markdown || arguments.perfetto.is_some()) {
         console::warn("this comes from a trace that was not redacted: read it before you share it");

@@ -1,54 +1,38 @@
 //! A kernel's own check failed.
 
 use super::case::{Case, proven_if, verdict};
+use super::checks::{self, Family};
 use super::owner::{Kind, Owner};
 use super::words;
 use crate::cuda::error::{ASSERT, LAUNCH_FAILED};
-use crate::trace::{Cause, Diagnosis, Kernel};
+use crate::trace::{Cause, Diagnosis, Kernel, Launch};
 
-/// Kernels that check the same kind of input.
-struct Family {
-    /// Found in the short name, in lower case and without underscores.
-    marks: &'static [&'static str],
-    fix: &'static str,
-}
+/// Starts each piece of advice in a fix that has several, which semicolons keep apart.
+pub const IF_IT_WAS: &str = "if it was ";
+const MOST_ALTERNATIVES: usize = 4;
 
-/// The more specific come first: most of these names contain "index" somewhere.
-const FAMILIES: [Family; 6] = [
-    Family {
-        marks: &["binarycrossentropy", "bceloss"],
-        fix: "check that the loss's inputs and targets are between 0 and 1, with no NaN",
-    },
-    Family {
-        marks: &["nll", "crossentropy", "loss", "onehot"],
-        fix: "check that every label is at least 0 and below the number of classes \
-              (detection models count the background too), or is the ignored index",
-    },
-    Family {
-        marks: &["embedding", "lookuptable", "indexselect"],
-        fix: "check that every id is at least 0 and below the size of the table: for an embedding, \
-              compare token ids with the vocabulary and the sequence length with the positions",
-    },
-    Family {
-        marks: &["multinomial", "sampl", "assertasync"],
-        fix: "if this is sampling, look for NaN, infinite or negative probabilities, \
-              often from overflow in half precision or a temperature of 0",
-    },
-    Family {
-        marks: &["gather", "scatter"],
-        fix: "check that every index is at least 0 and below the size of the gathered or scattered \
-              dimension; in an embedding, that is the vocabulary",
-    },
-    Family {
-        marks: &["index"],
-        fix: "check the smallest and largest index against the size of the indexed dimension",
-    },
-];
-
-fn family(kernel: &Kernel) -> Option<&'static Family> {
-    let name = words::short_name(kernel).to_lowercase().replace('_', "");
-    let mut families = FAMILIES.iter();
-    families.find(|family| family.marks.iter().any(|mark| name.contains(mark)))
+/// Advice for each kind of check among the suspects, oldest first.
+fn advice(case: &Case) -> Option<String> {
+    let mut pieces: Vec<(&Family, String)> = Vec::new();
+    for Launch { kernel, .. } in &case.failure.suspects {
+        let families = checks::families(kernel);
+        for &family in &families {
+            if pieces.iter().any(|(known, _)| *known == family) {
+                continue;
+            }
+            let subject = match (case.culprit(), families.len()) {
+                (Some(_), 1) => return Some(family.fix.into()),
+                (Some(_), _) => format!("its {}", family.part),
+                (None, 1) => words::short_name(kernel),
+                (None, _) => format!("the {} in {}", family.part, words::short_name(kernel)),
+            };
+            pieces.push((family, format!("{IF_IT_WAS}{subject}: {}", family.fix)));
+        }
+    }
+    let pieces = pieces.into_iter().take(MOST_ALTERNATIVES);
+    pieces
+        .map(|(_, piece)| piece)
+        .reduce(|all, next| format!("{all}; {next}"))
 }
 
 fn is_paddles(kernel: &Kernel) -> bool {
@@ -77,14 +61,7 @@ pub fn device_assert(case: &Case) -> Option<Diagnosis> {
         format!("one of Paddle's checks failed in {place}")
     };
     let general = "read the failed condition, which the kernel prints, and check its inputs";
-    let fix = match case.culprit() {
-        Some(launch) => family(&launch.kernel).map_or(general, |it| it.fix).into(),
-        None => (suspects.iter())
-            .find_map(|launch| Some((words::short_name(&launch.kernel), family(&launch.kernel)?)))
-            .map_or(general.into(), |(name, family)| {
-                format!("if it was {name}: {}", family.fix)
-            }),
-    };
+    let fix = advice(case).unwrap_or_else(|| general.into());
     let why = trapped.then_some("Paddle's checks trap, which CUDA reports as a launch failure");
     Some(
         verdict(Cause::DeviceAssert, proven_if(asserted), summary)
@@ -126,6 +103,14 @@ mod tests {
             assert_eq!(scene.judged(), (DeviceAssert, Proven));
             assert!(scene.verdict().fix.contains(hint), "{name}");
         }
+    }
+
+    #[test]
+    fn each_part_of_a_fused_kernel_gets_its_advice() {
+        let fused = named("triton_red_fused_embedding_nll_loss_forward_1");
+        let fix = Scene::launch(710, fused).verdict().fix;
+        assert!(fix.starts_with("if it was its embedding: check that every id"));
+        assert!(fix.contains("; if it was its loss: check that every label"));
     }
 
     #[test]

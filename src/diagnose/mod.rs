@@ -5,6 +5,7 @@
 
 mod assertion;
 mod case;
+mod checks;
 #[cfg(test)]
 mod fixtures;
 mod hang;
@@ -23,7 +24,9 @@ mod unknown;
 mod words;
 
 use crate::trace::{Diagnosis, Failure, Trace};
+pub use assertion::IF_IT_WAS;
 use case::Case;
+pub use checks::{Suspicion, suspicion};
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
 

@@ -45,6 +45,15 @@ const FRAMEWORKS: &[&str] = &[
     "warp",
 ];
 
+/// Packages that only wrap a call. Frameworks use them, so they would hide the model further out.
+const WRAPPERS: &[&str] = &[
+    "decorator",
+    "decorator.py",
+    "six.py",
+    "typing_extensions.py",
+    "wrapt",
+];
+
 /// How interpreters name what a person typed.
 const TYPED: &[&str] = &[
     "<stdin",
@@ -66,6 +75,7 @@ pub fn is_plumbing(file: &str, installed: bool, function: &str, line: u32) -> bo
         let package = folders.next().unwrap_or_default();
         return file.starts_with("<frozen ")
             || FRAMEWORKS.contains(&package)
+            || WRAPPERS.contains(&package)
             || is_standard_library(package);
     }
     is_generated(file) || is_console_script(file, function, line)
@@ -158,6 +168,7 @@ mod tests {
         for (file, installed, expected) in [
             ("/env/site-packages/torch/nn/functional.py", true, true),
             ("/env/site-packages/cupy-9.egg/cupy/_core.py", true, true),
+            ("decorator.py", true, true),
             ("triton/runtime/jit.py", true, true),
             ("python3.8/runpy.py", true, true),
             ("/usr/lib/python3.12/threading.py", true, true),

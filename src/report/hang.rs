@@ -16,7 +16,10 @@ pub fn threads(rows: &mut Rows, hang: &Hang) {
         .map(|thread| format!("{}{}", heading(thread), location::at(&thread.call)))
         .collect();
     if let more @ 1.. = hang.threads.len() - threads.len() {
-        lines.push(format!("and {} more in the trace", number(more as u64)));
+        lines.push(format!(
+            "and {} more: cudatrace show --full",
+            number(more as u64)
+        ));
     }
     rows.add("threads", lines);
 }
@@ -39,7 +42,7 @@ pub fn by_interest(hang: &Hang) -> Vec<&ThreadReport> {
     threads
 }
 
-fn heading(thread: &ThreadReport) -> String {
+pub fn heading(thread: &ThreadReport) -> String {
     let mut line = format!("{} ({})", thread.name, thread.call.thread);
     if let Some(api) = &thread.api {
         line += &format!(" in {api}");

@@ -5,7 +5,7 @@ use crate::cuda::kernel_name;
 use crate::trace::redact::paths::base_name;
 use crate::trace::{Call, KeyFrames, Launch, NativeFrame, OwnFrames, PythonFrame};
 
-pub const WAITING: &str = " (the waiting thread's stack)";
+const WAITING: &str = " (the waiting thread's stack)";
 
 /// The innermost frame of each kind, outermost first.
 pub fn of_launch(launch: &Launch) -> Vec<String> {
@@ -40,7 +40,11 @@ pub fn at(call: &Call) -> String {
 }
 
 fn python(stack: &[PythonFrame], from_waiting_thread: bool) -> Vec<String> {
-    let mut lines = KeyFrames::of(stack).lines(python_line);
+    marked(KeyFrames::of(stack).lines(python_line), from_waiting_thread)
+}
+
+/// Says so if the lines, outermost first, start on another thread than the one that made the call.
+pub fn marked(mut lines: Vec<String>, from_waiting_thread: bool) -> Vec<String> {
     if let Some(first) = lines.first_mut().filter(|_| from_waiting_thread) {
         first.push_str(WAITING);
     }

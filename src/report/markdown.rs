@@ -3,13 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::job::Job;
-use super::rows::Rows;
+use super::rows::{self, Rows};
+use super::stacks;
 use crate::trace::Trace;
 
 const MOST_PACKAGES: usize = 12;
 const MOST_VARIABLES: usize = 8;
 
-pub fn job(job: &Job) -> String {
+/// GitHub takes 65,536 characters in an issue, and the rest of the block needs a few thousand.
+const MOST_FOLDED_BYTES: usize = 50_000;
+
+/// With `full`, the folded part is all that `show --full` adds, however long.
+pub fn job(job: &Job, full: bool) -> String {
     let Some(root) = job.root() else {
         return String::new();
     };
@@ -19,10 +24,39 @@ pub fn job(job: &Job) -> String {
         .iter()
         .map(|(label, line)| format!("{label:10} {line}\n"));
     format!(
-        "### cudatrace report\n\n{}\n**Versions**\n\n{}",
+        "### cudatrace report\n\n{}\n**Versions**\n\n{}{}",
         fenced(&job.report(false)),
-        fenced(&versions.collect::<String>())
+        fenced(&versions.collect::<String>()),
+        folded(&if full {
+            stacks::all(root, false)
+        } else {
+            leading_stacks(root)
+        })
     )
+}
+
+fn leading_stacks(trace: &Trace) -> String {
+    let real = trace.failures.iter().find(|it| !rows::is_hang(it));
+    let mut text = real
+        .or(trace.failures.last())
+        .map(stacks::of_report)
+        .unwrap_or_default();
+    if text.len() > MOST_FOLDED_BYTES {
+        let last_break = memchr::memrchr(b'\n', &text.as_bytes()[..MOST_FOLDED_BYTES]);
+        text.truncate(last_break.unwrap_or(0));
+        text += "\n... and more: cudatrace show --full\n";
+    }
+    text
+}
+
+fn folded(stacks: &str) -> String {
+    match stacks.trim_start() {
+        "" => String::new(),
+        stacks => format!(
+            "\n<details><summary>Whole stacks</summary>\n\n{}\n</details>\n",
+            fenced(stacks)
+        ),
+    }
 }
 
 /// Only a run of backticks as long as the fence can close it.
@@ -129,13 +163,15 @@ fn driver(trace: &Trace) -> String {
         .join(", ")
 }
 
-/// NVIDIA's many wheels come last, so that the limit never hides the framework.
+/// Every package that is in a stack, then those that hold CUDA code. NVIDIA's many wheels come
+/// last, so that the limit never hides the framework.
 fn packages(trace: &Trace) -> Vec<String> {
     let loaded = trace.libraries.iter().map(|library| &library.package);
     let suspects = trace.failures.iter().flat_map(|failure| &failure.suspects);
     let packages = loaded
         .chain(suspects.map(|launch| &launch.kernel.package))
-        .flatten();
+        .flatten()
+        .filter(|package| !trace.packages.contains(package));
     let sorted: BTreeSet<_> = packages
         .map(|package| {
             (
@@ -145,10 +181,10 @@ fn packages(trace: &Trace) -> Vec<String> {
             )
         })
         .collect();
-    let names: Vec<_> = sorted
-        .iter()
-        .take(MOST_PACKAGES)
-        .map(|(_, name, version)| format!("{name} {version}"))
+    let others = sorted.iter().take(MOST_PACKAGES);
+    let names: Vec<_> = (trace.packages.iter().map(|it| (&it.name, &it.version)))
+        .chain(others.map(|&(_, name, version)| (name, version)))
+        .map(|(name, version)| format!("{name} {version}"))
         .collect();
     names.chunks(3).map(|row| row.join(", ")).collect()
 }

@@ -1,5 +1,6 @@
 //! Renders traces for people.
 
+mod candidates;
 pub mod fresh_line;
 mod hang;
 #[cfg(feature = "cli")]
@@ -8,6 +9,8 @@ mod location;
 #[cfg(feature = "cli")]
 pub mod markdown;
 mod rows;
+#[cfg(feature = "cli")]
+pub mod stacks;
 mod suspects;
 pub mod terminal;
 #[cfg(all(test, feature = "cli"))]

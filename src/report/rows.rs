@@ -4,9 +4,11 @@ use super::text::{counted, inert, short_path, with_short_paths};
 use super::{hang, location, suspects};
 use crate::config::Mode;
 use crate::cuda::error;
+use crate::diagnose::IF_IT_WAS;
 use crate::trace::{Attribution, Cause, Certainty, Failure, Launch, Process, Trace, Trigger};
 
 const MOST_EVIDENCE: usize = 8;
+const MOST_ALTERNATIVES: usize = 6;
 
 /// Labelled lines. All text enters through [`Rows::add`], which makes it inert.
 #[derive(Default)]
@@ -68,6 +70,11 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     let mut rows = Rows::default();
     what_happened(&mut rows, &trace.process, failure);
     where_it_happened(&mut rows, failure);
+    let test = failure.test.as_ref();
+    rows.add(
+        "test",
+        test.map(|it| format!("{}::{}", short_path(&it.file), it.function)),
+    );
     rows.add("device", device(trace, failure));
     earlier_calls(&mut rows, trace, failure);
     let fuller_rows = rows.0.len();
@@ -84,7 +91,7 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     let diagnosis = &failure.diagnosis;
     rows.add(
         "fix",
-        [diagnosis.fix.clone()]
+        alternatives(&diagnosis.fix)
             .into_iter()
             .chain(diagnosis.wont_help.clone()),
     );
@@ -94,6 +101,27 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     rows
 }
 
+/// A fix with advice for several kernels, or several parts of one, gets a line for each.
+pub fn alternatives(fix: &str) -> Vec<String> {
+    let mut parts = fix
+        .splitn(MOST_ALTERNATIVES, &format!("; {IF_IT_WAS}"))
+        .map(String::from)
+        .collect::<Vec<_>>();
+    for part in &mut parts[1..] {
+        part.insert_str(0, IF_IT_WAS);
+    }
+    parts
+}
+
+/// Such as `rank 3`, or `local rank 1` where the launcher gave no other.
+pub fn rank(process: &Process) -> Option<String> {
+    let local = || process.local_rank.map(|rank| format!("local rank {rank}"));
+    process
+        .rank
+        .map(|rank| format!("rank {rank}"))
+        .or_else(local)
+}
+
 /// Such as `illegal memory access (700)`. Absent when no call returned an error.
 pub fn error_words(failure: &Failure) -> Option<String> {
     let code = failure.error.code;
@@ -101,10 +129,7 @@ pub fn error_words(failure: &Failure) -> Option<String> {
 }
 
 fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
-    let rank = process
-        .rank
-        .map(|rank| format!(", rank {rank}"))
-        .unwrap_or_default();
+    let rank = rank(process).map_or(String::new(), |rank| format!(", {rank}"));
     if is_hang(failure) {
         let why = match failure.trigger {
             Trigger::HangRequest => "a report was asked for",

@@ -1,15 +1,13 @@
 //! The rows that say which launch failed, or which ones may have.
 
-use std::collections::HashMap;
-
-use super::location;
 use super::rows::Rows;
-use super::text::{clip, counted, number, short_path};
+use super::text::{counted, number, ordinal, short_path};
+use super::{candidates, location};
 use crate::config::Mode;
 use crate::cuda::kernel_name::shorten;
 use crate::trace::{Failure, Gap, Kernel, Launch, Trace};
 
-const MOST_CANDIDATES: usize = 4;
+const MOST_WAYS_IN: usize = 2;
 
 pub fn kernel_name(kernel: &Kernel) -> String {
     match (kernel.name.as_str(), kernel.mangled.as_str()) {
@@ -44,10 +42,12 @@ pub fn exact(rows: &mut Rows, launch: &Launch) {
         shape(launch.block),
     );
     let graph = if launch.in_graph { ", in a graph" } else { "" };
+    let which =
+        (launch.launch_number).map_or(String::new(), |it| format!(", its {} launch", ordinal(it)));
     rows.add(
         "kernel",
         [format!(
-            "{name} <<<{grid}, {block}{shared}>>> (exact{graph})"
+            "{name} <<<{grid}, {block}{shared}>>> (exact{graph}){which}"
         )],
     );
     rows.add("library", library(&launch.kernel));
@@ -56,18 +56,25 @@ pub fn exact(rows: &mut Rows, launch: &Launch) {
 /// The unfinished launches, with whatever else is known to be missing from that list.
 pub fn unfinished(rows: &mut Rows, failure: &Failure, heading: &str) {
     let facts = &failure.facts;
-    let groups = grouped(failure);
+    let groups = candidates::grouped(failure);
     if !groups.is_empty() {
         let total = groups
             .iter()
-            .fold(0u64, |sum, group| sum.saturating_add(group.1));
+            .fold(0u64, |sum, group| sum.saturating_add(group.count()));
         let mut lines = vec![format!("{} unfinished{heading}", counted(total, "launch"))];
-        let shown = groups.iter().take(MOST_CANDIDATES);
-        lines.extend(shown.map(|(what, count)| format!("{} x {what}", number(*count))));
-        if let Some(more @ 1..) = groups.len().checked_sub(MOST_CANDIDATES) {
-            lines.push(format!("and {} more in the trace", number(more as u64)));
+        let shown = candidates::foremost(&groups);
+        lines.extend(shown.iter().map(candidates::Group::heading));
+        if let more @ 1.. = groups.len() - shown.len() {
+            lines.push(format!(
+                "and {} more: cudatrace show --full",
+                number(more as u64)
+            ));
         }
         rows.add("kernels", lines);
+        rows.add(
+            "under",
+            candidates::ways_in(shown).into_iter().take(MOST_WAYS_IN),
+        );
     }
     if !facts.other_work.is_empty() {
         let label = if groups.is_empty() { "work" } else { "also" };
@@ -98,46 +105,14 @@ pub fn unfinished(rows: &mut Rows, failure: &Failure, heading: &str) {
     }
 }
 
-/// Suspects that read alike, with their counts. Those that the diagnosis names or that were given
-/// a bad pointer come first, so that they are on screen, and the rest stay oldest first.
-fn grouped(failure: &Failure) -> Vec<(String, u64)> {
-    let advice = clip(&failure.diagnosis.fix, 400);
-    let is_named = |launch: &Launch| {
-        let name = kernel_name(&launch.kernel);
-        [":", ",", " "]
-            .iter()
-            .any(|after| advice.contains(&format!(" {name}{after}")))
-    };
-    let mut suspects: Vec<_> = failure
-        .suspects
-        .iter()
-        .map(|launch| (!is_named(launch), launch))
-        .collect();
-    for finding in &failure.facts.pointers {
-        if let Some((unremarkable, _)) = suspects.get_mut(finding.suspect) {
-            *unremarkable = false;
-        }
-    }
-    suspects.sort_by_key(|suspect| suspect.0);
-
-    let mut groups: Vec<(String, u64)> = Vec::new();
-    let mut places = HashMap::new();
-    for (_, launch) in suspects {
-        let place = *places.entry(describe(launch)).or_insert_with_key(|what| {
-            groups.push((what.clone(), 0));
-            groups.len() - 1
-        });
-        if let Some((_, count)) = groups.get_mut(place) {
-            *count = count.saturating_add(launch.count.max(1));
-        }
-    }
-    groups
-}
-
 /// The kernel and the line that matters.
 pub fn describe(launch: &Launch) -> String {
+    with_place(launch, location::launch_in_brief(launch))
+}
+
+pub fn with_place(launch: &Launch, line: Option<String>) -> String {
     let name = kernel_name(&launch.kernel);
-    match (location::launch_in_brief(launch), launch.in_graph) {
+    match (line, launch.in_graph) {
         (Some(line), true) => format!("{name}, captured at {line}"),
         (Some(line), false) => format!("{name}, from {line}"),
         (None, true) => format!("{name}, in a graph"),

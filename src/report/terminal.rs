@@ -27,7 +27,7 @@ pub fn failure(
 
 /// For a failure after the first few, where a full report would bury the root.
 pub fn one_line(trace: &Trace, failure: &Failure) -> String {
-    let rank = trace.process.rank.map(|rank| format!("rank {rank}: "));
+    let rank = rows::rank(&trace.process).map(|rank| rank + ": ");
     format!(
         "cudatrace: {}{}\n",
         rank.unwrap_or_default(),

@@ -3,7 +3,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::job::Job;
-use super::{markdown, terminal};
+use super::{markdown, stacks, terminal};
 use crate::trace::{Attribution, Cause, Certainty, Trace, Trigger};
 
 fn from<T: serde::de::DeserializeOwned>(value: Value) -> T {
@@ -97,11 +97,14 @@ fn candidates_are_grouped_and_say_what_is_missing() {
     let failure = &mut trace.failures[0];
     (failure.attribution, failure.trigger) = (Attribution::Candidates, Trigger::DeviceFault);
     failure.suspects = from(
-        [1, 2, 1, 3, 4, 5, 6]
+        [1, 2, 1, 3, 4, 5, 6, 7, 8]
             .iter()
             .map(|&line| launch("k", line))
             .collect(),
     );
+    for launch in &mut failure.suspects {
+        launch.python_stack.truncate(2);
+    }
     failure.suspects[0].count = 1000;
     failure.suspects[1].in_graph = true;
     failure.facts = from(
@@ -110,9 +113,9 @@ fn candidates_are_grouped_and_say_what_is_missing() {
     assert_has(
         &report(&trace),
         &[
-            "1,006 launches unfinished (candidates)\n           1 x k, from mmcv/loss.py:60 in forward, called from train.py:6",
-            "1,001 x k, from mmcv/loss.py:60 in forward, called from train.py:1 ",
-            "k, captured at mmcv/loss.py:60",
+            "1,008 launches unfinished (candidates)\n           1 x k, from train.py:6",
+            "1,001 x k, from train.py:1 ",
+            "k, captured at train.py:2",
             "and 2 more",
             "cuMemcpyAsync",
             "lost for 7 unfinished launches",
@@ -132,6 +135,72 @@ fn the_candidate_that_the_fix_names_is_on_screen() {
     failure.suspects = from((0..9).map(|n| launch(&format!("k{n}"), 1)).collect());
     failure.diagnosis.fix = "if it was k7: check the labels".into();
     assert_has(&report(&trace), &["(candidates)\n           1 x k7, "]);
+}
+
+/// A step's worth of PyTorch's own kernels, and then the given ones.
+fn behind_many_fills(code: i32, kernels: &[(&str, &str)]) -> Trace {
+    let fills = (0..20).map(|number| (format!("fill{number}"), "libtorch_cuda.so"));
+    let given = kernels
+        .iter()
+        .map(|&(name, library)| (name.into(), library));
+    let launches = fills.chain(given).zip(1..).map(|((name, library), line)| {
+        let mut launch = launch(&name, line);
+        launch["kernel"] = json!({"name": name, "library": library});
+        launch
+    });
+    let mut trace = trace();
+    let failure = &mut trace.failures[0];
+    (failure.attribution, failure.error.code) = (Attribution::Candidates, code);
+    failure.suspects = from(launches.collect());
+    trace
+}
+
+#[test]
+fn kernels_that_can_raise_the_error_come_first() {
+    let kernels = [
+        ("custom", "ext.so"),
+        ("nll_loss", "libtorch_cuda.so"),
+        ("nll_loss", "libtorch_cuda.so"),
+    ];
+    let [loss, custom, fill] = ["2 x nll_loss", "1 x custom", "1 x fill0"]
+        .map(|what| format!("           {what}, from mmcv/loss.py:60 in forward\n"));
+    assert_has(
+        &report(&behind_many_fills(710, &kernels)),
+        &[
+            &format!("(candidates)\n{loss}{custom}{fill}"),
+            "under    train.py:22 in train_step\n",
+        ],
+    );
+    assert_has(
+        &report(&behind_many_fills(700, &kernels)),
+        &[&format!("(candidates)\n{custom}{loss}{fill}")],
+    );
+}
+
+#[test]
+fn the_full_listing_has_every_candidate_and_each_way_to_it() {
+    let trace = behind_many_fills(710, &[("gather", "a.so"), ("gather", "a.so")]);
+    let full = stacks::all(&trace, false);
+    assert_eq!(full.matches("\ncudatrace: ").count(), 21);
+    assert_eq!(full.matches("torch/nn.py:9 in call").count(), 22);
+    assert_has(
+        &full,
+        &[
+            "2 x gather, from mmcv/loss.py:60 in forward\n  1 x      train.py:200 in <module>\n           train.py:21 ",
+            "  1 x      train.py:200 in <module>\n           train.py:22 ",
+        ],
+    );
+}
+
+#[test]
+fn the_folded_stacks_fit_in_an_issue_unless_all_are_asked_for() {
+    let mut trace = trace();
+    trace.failures[0].call.python_stack = from(vec![json!({"file": "é".repeat(99)}); 400].into());
+    let mut job = Job::default();
+    job.add(trace, Path::new("t.json"));
+    let (short, full) = (markdown::job(&job, false), markdown::job(&job, true));
+    assert!(short.len() < 65_536 && full.len() > 80_000);
+    assert!(short.ends_with("show --full\n```\n\n</details>\n"));
 }
 
 #[test]
@@ -165,10 +234,13 @@ fn text_from_a_trace_cannot_leave_its_row_or_its_fence() {
 
     let mut job = Job::default();
     job.add(trace, Path::new(hostile));
-    let markdown = markdown::job(&job);
+    let markdown = markdown::job(&job, false);
     assert!(!markdown.contains(['\x1b', '\x07', '\u{202e}']));
     let outside: String = markdown.split("`````").step_by(2).collect();
-    assert_eq!(outside, "### cudatrace report\n\n\n\n**Versions**\n\n\n");
+    assert_eq!(
+        outside,
+        "### cudatrace report\n\n\n\n**Versions**\n\n\n\n<details><summary>Whole stacks</summary>\n\n\n\n</details>\n"
+    );
 }
 
 #[test]

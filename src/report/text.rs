@@ -40,6 +40,18 @@ pub fn number(value: u64) -> String {
     }
 }
 
+/// Such as `2nd` and `1,011th`.
+pub fn ordinal(value: u64) -> String {
+    let ending = match (value % 100, value % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    number(value) + ending
+}
+
 /// Such as `1 launch` and `2 launches`.
 pub fn counted(count: u64, noun: &str) -> String {
     let ending = match count {
@@ -110,6 +122,10 @@ mod tests {
         assert_eq!(counted(1, "launch"), "1 launch");
         assert_eq!(counted(1_004_012, "launch"), "1,004,012 launches");
         assert_eq!(counted(0, "rank"), "0 ranks");
+        assert_eq!(
+            [1, 12, 22, 103, 1011].map(ordinal),
+            ["1st", "12th", "22nd", "103rd", "1,011th"]
+        );
     }
 
     #[test]

@@ -42,19 +42,24 @@ fn a_report_starts_on_a_fresh_line_after_a_progress_bar() {
 
 const GENERATED: &str = "cache/cabcdefghijklmnopqrstuvwxyz234567abcdefghijklmnopqrs.py";
 
-/// A made-up framework, which compiles, and a model that is installed beside it.
-fn with_packages(job: Job) -> Job {
-    let framework = format!(
+/// A made-up framework, which compiles.
+fn framework() -> String {
+    format!(
         "from ctypes_driver import cuda, load
-def launch(name):
-    cuda.cuLaunchKernel(load(name), 1, 1, 1, 32, 1, 1, 0, None, None, None)
-def compiled(name):
-    exec(compile('exec(\"launch(name)\")', '{GENERATED}', 'exec'), dict(launch=launch, name=name))
+def launch(kernel):
+    cuda.cuLaunchKernel(kernel, 1, 1, 1, 32, 1, 1, 0, None, None, None)
+def compiled(kernel):
+    exec(compile('exec(\"launch(kernel)\")', '{GENERATED}', 'exec'), dict(launch=launch, kernel=kernel))
+gather = load('gather')
 "
-    );
-    let model = "import torch\ndef forward():\n    torch.compiled('gather')\n";
+    )
+}
+
+/// The framework, and a model that is installed beside it.
+fn with_packages(job: Job) -> Job {
+    let model = "import torch\ndef forward():\n    torch.compiled(torch.gather)\n";
     faulting(job)
-        .file("env/site-packages/torch/__init__.py", framework)
+        .file("env/site-packages/torch/__init__.py", framework())
         .file("env/site-packages/acme/model.py", model)
         .env("PYTHONPATH", "env/site-packages:.")
 }
@@ -85,8 +90,8 @@ fn the_innermost_frame_of_each_kind_is_shown() {
     run.assert_stderr_has(&format!("{MODEL}, called from {own}"));
 
     for flags in [&[][..], &["--alias-names"]] {
-        let trace = job.under_run(flags).trace().to_string();
-        let shown = Job::cudatrace(["show", "-"]).stdin(trace).untraced();
+        let trace = job.under_run(flags).trace();
+        let shown = show(&trace, "--");
         let from = row(&shown.stdout, "from");
         assert!(from[0].ends_with(".py:2 in <module>"), "{shown}");
         assert!(from[1].contains(".py:3 in "), "{shown}");
@@ -110,4 +115,145 @@ fn a_program_from_no_file_is_the_users_and_a_stub_is_not() {
         through("'-c', 'import acme.model as m\\n\\nm.forward()'"),
         ["<string>:3 in <module>", MODEL, FRAMEWORK]
     );
+}
+
+fn show(trace: &serde_json::Value, flag: &str) -> Outcome {
+    let job = Job::cudatrace(["show", flag, "-"]).stdin(trace.to_string());
+    job.untraced()
+}
+
+#[test]
+fn the_launch_the_rank_the_test_and_the_packages_are_named_unless_aliased() {
+    let record = |job: Job, folder: &str, name: &str, file: &str| {
+        let about = format!("env/site-packages/{folder}-1.5.dist-info");
+        job.file(
+            format!("{about}/METADATA"),
+            format!("Name: {name}\nVersion: 1.5\n"),
+        )
+        .file(format!("{about}/RECORD"), format!("{file},,\n"))
+    };
+    let script = format!("{USES_MODEL}\nmodel.forward()");
+    let job = with_packages(python_on_driver(&script))
+        .sim(Sim::new().fault(Fault::kernel("gather").nth(2).code(710)))
+        .env("LOCAL_RANK", "1")
+        .env(
+            "PYTEST_CURRENT_TEST",
+            "checks/test_zebra.py::Okapi::test_quagga[hunter2] (call)",
+        );
+    let job = record(job, "torch_acme", "torch-acme", "acme/model.py");
+    let job = record(job, "torch", "torch", "torch/__init__.py");
+
+    let run = job.preloaded();
+    let markdown = show(&run.trace(), "--markdown");
+    for part in [
+        "(exact), its 2nd launch\n",
+        "from cuLaunchKernel, local rank 1\n",
+        "  test     checks/test_zebra.py::Okapi::test_quagga\n",
+    ] {
+        run.assert_stderr_has(part);
+        markdown.assert_stdout_has(part);
+    }
+    markdown
+        .assert_stdout_has("torch 1.5, torch")
+        .assert_stdout_has("acme 1.5");
+    let (_, folded) = markdown.stdout.split_once("<details>").unwrap();
+    let stack = [
+        "script.py:3 in <module>",
+        MODEL,
+        "torch/__init__.py:5 in compiled",
+        &format!("{GENERATED}:1 in <module>"),
+        "<string>:1 in <module>",
+        FRAMEWORK,
+    ];
+    assert_eq!(row(folded, "Python"), stack, "{markdown}");
+    let full = show(&run.trace(), "--full");
+    assert_eq!(row(&full.stdout, "Python"), stack, "{full}");
+    full.assert_stdout_has("the start of CUDA")
+        .assert_stdout_has("\n  native ");
+
+    let aliased = job.under_run(&["--alias-names"]).trace();
+    for private in ["zebra", "Okapi", "quagga", "hunter2", "acme", "checks/"] {
+        assert!(
+            !aliased.to_string().contains(private),
+            "{private} in {aliased}"
+        );
+    }
+    show(&aliased, "--markdown")
+        .assert_stdout_has(".py::<function-")
+        .assert_stdout_has("torch 1.5, <package-");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn the_kernels_that_assert_lead_the_candidates_of_a_bert_step() {
+    let script = "import torch, transformers as t
+sizes = t.BertConfig(vocab_size=99, hidden_size=24, num_hidden_layers=2, intermediate_size=8)
+model, ids = t.BertForMaskedLM(sizes).cuda(), torch.ones(2, 64).long().cuda()
+model(ids, labels=ids).loss.item()
+";
+    let Some(job) = rig::with_libraries(rig::inline("bert.py", script)) else {
+        return;
+    };
+    let sim = Sim::new()
+        .device(Device::sm(70))
+        .fault(Fault::kernel("nll_loss").code(710));
+    let run = job.sim(sim).in_mode("async").preloaded();
+    let shown = row(&run.stderr, "kernels");
+    let kernels = ["indexSelect", "nll_loss", "indexSelect", "indexSelect"];
+    for (line, kernel) in shown[1..5].iter().zip(kernels) {
+        assert!(
+            line.contains(kernel) && line.contains("modeling_bert.py:"),
+            "{run}"
+        );
+    }
+    assert_eq!(
+        row(&run.stderr, "under"),
+        ["bert.py:4 in <module>"],
+        "{run}"
+    );
+    let fix = row(&run.stderr, "fix");
+    assert!(
+        fix[0].contains("vocabulary") && fix[1].contains("classes"),
+        "{run}"
+    );
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn python_code_on_the_backward_thread_is_shown_under_the_programs_line() {
+    let script = "import torch
+x = torch.empty(8, device='cuda', requires_grad=True)
+y = x * 2
+y.register_hook(lambda gradient: gradient.tanh())
+y.sum().backward()
+";
+    let Some(job) = rig::torch_1_11(rig::inline("hook.py", script)) else {
+        return;
+    };
+    let sim = Sim::new()
+        .device(Device::sm(70))
+        .fault(Fault::kernel("tanh"));
+    let run = job.sim(sim).preloaded();
+    let from = row(&run.stderr, "from");
+    assert!(from[0].starts_with("hook.py:4 in <lambda>"), "{run}");
+    assert_eq!(from[1..], ["called from hook.py:5 in <module>"], "{run}");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn paddles_executor_thread_gets_the_line_that_waits_for_it() {
+    let script = "import numpy, paddle, paddle.static as static
+paddle.enable_static()
+y = paddle.tanh(static.data('x', [4], 'float32'))
+program = static.CompiledProgram(static.default_main_program()).with_data_parallel()
+static.Executor(paddle.CUDAPlace(0)).run(program, {'x': numpy.ones(4, 'float32')}, [y])
+";
+    let Some(job) = rig::paddle_2_0(rig::inline("graph.py", script)) else {
+        return;
+    };
+    let sim = Sim::new()
+        .device(Device::sm(70))
+        .fault(Fault::kernel("tanh"));
+    let run = job.sim(sim).preloaded();
+    run.assert_stderr_has("  from     graph.py:5 in <module> (the waiting thread's stack)\n");
 }

@@ -33,6 +33,13 @@ pub fn function_name(name: &str) -> String {
     function.unwrap_or(&name).into()
 }
 
+/// The bare name of the functor or lambda's owner that a generic kernel was instantiated for.
+pub fn operation_name(name: &str) -> Option<String> {
+    let name = super::demangle(name);
+    let operation = operation(syntax::segments(&name).last()?.arguments?, 0)?;
+    operation.split('<').next().map(Into::into)
+}
+
 fn shorten_demangled(name: &str) -> Option<String> {
     // Descriptions such as "unnamed kernel" are no C++.
     if !name.contains(['(', '<', ':']) {

@@ -86,13 +86,13 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
             "recent_calls" if private_kernel("kernel") => {
                 alias_fields(record, &["kernel"], "kernel", scrubber)
             }
-            "python_stack" if !is_public_file(text(record, "file")) => {
+            "python_stack" | "test" if !is_public_file(text(record, "file")) => {
                 alias_fields(record, &["function"], "function", scrubber)
             }
             "native_stack" if !is_public_file(text(record, "library")) => {
                 alias_fields(record, &["function"], "function", scrubber)
             }
-            "package" if !is_public_package(text(record, "name")) => {
+            "package" | "packages" if !is_public_package(text(record, "name")) => {
                 alias_fields(record, &["name"], "package", scrubber)
             }
             "threads" => alias_fields(record, &["name"], "thread", scrubber),
@@ -111,16 +111,19 @@ fn is_kernel(key: &str) -> bool {
     matches!(key, "kernel" | "code" | "loading" | "kernel_totals")
 }
 
+/// By a distribution's name. Anyone can call theirs `torch-acme`, but builds have names such as
+/// `cupy-cuda12x` and `paddlepaddle-gpu`.
 fn is_public_package(name: &str) -> bool {
-    name.split(['-', '/'])
-        .next()
-        .is_some_and(|project| PUBLIC_PACKAGES.contains(&project))
+    let (project, variant) = name.split_once('-').unwrap_or((name, "gpu"));
+    let is_build = matches!(variant, "gpu" | "cuda") || variant.starts_with("cuda1");
+    PUBLIC_PACKAGES.contains(&project) && (is_build || matches!(project, "nvidia" | "cuda"))
 }
 
 fn is_public_file(path: &str) -> bool {
     let name = base_name(path);
-    let in_public_package = paths::within_package(&normalise(path))
-        .is_some_and(|rest| rest.starts_with("python3.") || is_public_package(rest));
+    let in_public_package = paths::within_package(&normalise(path)).is_some_and(|rest| {
+        rest.starts_with("python3.") || rest.split('/').next().is_some_and(is_public_package)
+    });
     in_public_package
         || name
             .split('.')

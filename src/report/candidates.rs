@@ -1,0 +1,93 @@
+//! Sorts unfinished launches into groups, the most suspect first.
+
+use std::collections::HashMap;
+
+use super::location::python_line;
+use super::rows::is_hang;
+use super::suspects::{kernel_name, with_place};
+use super::text::{clip, number};
+use crate::diagnose::{Suspicion, suspicion};
+use crate::trace::{Failure, KeyFrames, Launch};
+
+const FEWEST_SHOWN: usize = 4;
+const MOST_SHOWN: usize = 6;
+/// Bounds the search of a forged trace's fix.
+const LONGEST_FIX: usize = 2000;
+
+/// The launches of one kernel from one line, however that line was reached.
+pub struct Group<'a> {
+    /// Oldest first, and never empty.
+    pub launches: Vec<&'a Launch>,
+    what: String,
+    has_bad_pointer: bool,
+    suspicion: Suspicion,
+}
+
+impl Group<'_> {
+    pub fn count(&self) -> u64 {
+        let counts = self.launches.iter().map(|launch| launch.count.max(1));
+        counts.fold(0, u64::saturating_add)
+    }
+
+    pub fn heading(&self) -> String {
+        format!("{} x {}", number(self.count()), self.what)
+    }
+}
+
+/// Groups that are equally suspect stay oldest first, as all do in a hang.
+pub fn grouped(failure: &Failure) -> Vec<Group<'_>> {
+    let mut groups: Vec<Group> = Vec::new();
+    let mut places = HashMap::new();
+    for (index, launch) in failure.suspects.iter().enumerate() {
+        let line = KeyFrames::of(&launch.python_stack).line_that_matters(python_line);
+        let place = *(places.entry(with_place(launch, line))).or_insert_with_key(|what| {
+            groups.push(Group {
+                launches: Vec::new(),
+                what: what.clone(),
+                has_bad_pointer: false,
+                suspicion: match is_hang(failure) {
+                    true => Suspicion::Possible,
+                    false => suspicion(&launch.kernel, failure.error.code),
+                },
+            });
+            groups.len() - 1
+        });
+        groups[place].launches.push(launch);
+        groups[place].has_bad_pointer |=
+            failure.facts.pointers.iter().any(|it| it.suspect == index);
+    }
+    // The fix tells what a kernel is even where its name has been aliased.
+    let fix = clip(&failure.diagnosis.fix, LONGEST_FIX);
+    let mut seen = HashMap::new();
+    groups.sort_by_cached_key(|group| {
+        let name = kernel_name(&group.launches[0].kernel);
+        let is_named = [":", ",", " "]
+            .iter()
+            .any(|after| fix.contains(&format!(" {name}{after}")));
+        // One kernel's many lines must not push another that the fix names off the screen.
+        let earlier_lines = seen
+            .entry(name)
+            .and_modify(|count| *count += 1)
+            .or_insert(0);
+        let leads = is_named && *earlier_lines == 0;
+        (!group.has_bad_pointer, !leads, group.suspicion, !is_named)
+    });
+    groups
+}
+
+/// Those that a report has room for.
+pub fn foremost<'a, 'b>(groups: &'a [Group<'b>]) -> &'a [Group<'b>] {
+    let prime = groups.iter().filter(|it| it.suspicion == Suspicion::Prime);
+    let room = prime.count().clamp(FEWEST_SHOWN, MOST_SHOWN);
+    &groups[..room.min(groups.len())]
+}
+
+/// The user's lines that led to the library lines in these groups' headings.
+pub fn ways_in(groups: &[Group]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for launch in groups.iter().flat_map(|group| &group.launches) {
+        let own = KeyFrames::of(&launch.python_stack).way_into_library();
+        lines.extend(own.map(python_line).filter(|line| !lines.contains(line)));
+    }
+    lines
+}

@@ -1,0 +1,110 @@
+//! Whole stacks, outermost frame first, for `show --full` and the folded part of `--markdown`.
+
+use super::candidates::{self, Group};
+use super::hang;
+use super::location::{marked, native_line, python_line};
+use super::rows::{self, Rows};
+use super::terminal::lay_out;
+use super::text::{counted, inert, number};
+use crate::trace::{Call, Failure, PythonFrame, Trace};
+
+/// Every stack and every candidate of every failure, in sections that each follow an empty line.
+pub fn all(trace: &Trace, colour: bool) -> String {
+    let of_failures = (trace.failures.iter())
+        .flat_map(|failure| sections(failure, &candidates::grouped(failure)));
+    let init = (trace.init.iter()).map(|init| ("the start of CUDA".into(), of_call(&init.call)));
+    joined(of_failures.chain(init), colour)
+}
+
+/// The stacks behind the lines of one failure's report.
+pub fn of_report(failure: &Failure) -> String {
+    let groups = candidates::grouped(failure);
+    joined(sections(failure, candidates::foremost(&groups)), false)
+}
+
+type Section = (String, Rows);
+
+fn joined(sections: impl IntoIterator<Item = Section>, colour: bool) -> String {
+    let laid_out =
+        |(heading, rows): Section| format!("\n{}", lay_out(&inert(&heading), &rows, colour));
+    sections.into_iter().map(laid_out).collect()
+}
+
+fn sections(failure: &Failure, groups: &[Group]) -> Vec<Section> {
+    let mut sections = Vec::new();
+    let error = rows::error_words(failure).filter(|_| !failure.api.is_empty());
+    let heading = error.map_or("the call that reported".into(), |error| {
+        format!("{} returned {error}", failure.api)
+    });
+    let call = of_call(&failure.call);
+    if !call.lines().is_empty() {
+        sections.push((heading, call));
+    }
+    let is_the_call = rows::exact_launch(failure)
+        .is_some_and(|launch| launch.python_stack == failure.call.python_stack);
+    if !is_the_call {
+        sections.extend(
+            groups
+                .iter()
+                .map(|group| (group.heading(), of_group(group))),
+        );
+    }
+
+    let facts = &failure.facts;
+    let mut add = |heading: String, call| sections.push((heading, of_call(call)));
+    if let Some(earlier) = &facts.earlier {
+        add(
+            format!("the earlier error, from {}", earlier.api),
+            &earlier.call,
+        );
+    }
+    for allocation in facts.pointers.iter().flat_map(|it| &it.allocation) {
+        let memory = counted(allocation.bytes, "byte");
+        add(
+            format!("the allocation of {memory}"),
+            &allocation.allocated_at,
+        );
+        if let Some(call) = &allocation.freed_at {
+            add(format!("the freeing of {memory}"), call);
+        }
+    }
+    for thread in facts.hang.iter().flat_map(|hang| &hang.threads) {
+        add(format!("thread {}", hang::heading(thread)), &thread.call);
+    }
+    sections
+}
+
+fn of_call(call: &Call) -> Rows {
+    let mut rows = Rows::default();
+    rows.add(
+        "Python",
+        python(&call.python_stack, call.python_stack_from_waiting_thread),
+    );
+    rows.add("native", call.native_stack.iter().map(native_line));
+    rows
+}
+
+/// Each different stack once, labelled with its share of the launches if there are several.
+fn of_group(group: &Group) -> Rows {
+    let mut stacks: Vec<(Vec<String>, u64)> = Vec::new();
+    for launch in &group.launches {
+        let lines = python(
+            &launch.python_stack,
+            launch.python_stack_from_waiting_thread,
+        );
+        match stacks.iter_mut().find(|(known, _)| *known == lines) {
+            Some((_, count)) => *count = count.saturating_add(launch.count.max(1)),
+            None => stacks.push((lines, launch.count.max(1))),
+        }
+    }
+    let (mut rows, is_alone) = (Rows::default(), stacks.len() == 1);
+    for (lines, count) in stacks {
+        let share = format!("{} x", number(count));
+        rows.add(if is_alone { "Python" } else { &share }, lines);
+    }
+    rows
+}
+
+fn python(stack: &[PythonFrame], from_waiting_thread: bool) -> Vec<String> {
+    marked(stack.iter().map(python_line).collect(), from_waiting_thread)
+}
