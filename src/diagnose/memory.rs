@@ -29,7 +29,7 @@ pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
     } else if called(&["Managed"]) {
         no_managed_memory(&memory)
     } else if has_room(&memory) {
-        not_full(case, &memory)
+        not_full(&memory)
     } else {
         full(case, &memory)
     };
@@ -90,11 +90,8 @@ fn has_room(memory: &MemoryUse) -> bool {
     memory.free_bytes.is_some_and(|free| free >= need)
 }
 
-fn not_full(case: &Case, memory: &MemoryUse) -> Diagnosis {
-    let summary = format!(
-        "{} was refused memory, although the GPU had room",
-        case.failure.api
-    );
+fn not_full(memory: &MemoryUse) -> Diagnosis {
+    let summary = "CUDA was refused memory, although the GPU had room";
     let fix = "look for a cap on this process (MPS, a shared or virtual GPU, a pool's size), a \
                host that is out of memory, or another process whose use comes and goes";
     likely(memory, summary, fix)
