@@ -11,6 +11,8 @@ pub mod cli;
 pub mod config;
 pub mod cuda;
 pub mod diagnose;
+#[cfg(feature = "dump")]
+pub mod dump;
 pub mod fatbin;
 pub mod host;
 #[cfg(any(interpose, test))]

@@ -23,6 +23,7 @@ macro_rules! choices {
     )*};
 }
 
+mod device_fault;
 mod diagnosis;
 pub mod environment;
 mod facts;
@@ -38,6 +39,7 @@ mod stacks;
 mod system;
 pub mod write;
 
+pub use device_fault::*;
 pub use diagnosis::*;
 pub use facts::*;
 pub use failure::*;

@@ -10,6 +10,8 @@ mod contexts;
 mod coverage;
 mod doctor;
 mod driver_users;
+mod dump_nvidia;
+mod dump_reader;
 mod exports;
 mod gpu_check;
 mod graphs;

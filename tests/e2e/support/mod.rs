@@ -23,9 +23,14 @@
 //! - [`Sim`] sets up the simulator, which is built on first use.
 //! - [`Job`] is a command. Each run gets a new working folder, a clean environment and a time limit.
 //! - [`Outcome`] is what a run left. Printing one shows its status and output.
+//! - [`dump`] writes GPU core dumps.
 //! - [`rig`] makes jobs from the real software that `scripts/rig` installs.
 
 mod build;
+// The simulator's workspace formats it.
+#[rustfmt::skip]
+#[path = "../../sim/common/src/dump/mod.rs"]
+pub mod dump;
 mod host;
 mod job;
 mod modes;

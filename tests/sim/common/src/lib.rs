@@ -2,4 +2,5 @@
 
 pub mod abi;
 pub mod codes;
+pub mod dump;
 pub mod settings;
