@@ -160,7 +160,9 @@ fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
 
 /// A launch keeps no native stack, but the failing call's is the same if it is the launch.
 pub fn call_label(failure: &Failure) -> &'static str {
-    if failure.api.contains("Launch") {
+    // A worker's fault may come back from another thread's launch, whose line is innocent.
+    let is_same_thread = exact_launch(failure).is_some_and(|it| it.thread == failure.call.thread);
+    if failure.api.contains("Launch") && is_same_thread {
         "from"
     } else {
         "seen at"

@@ -90,6 +90,17 @@ fn a_program_without_python_gets_its_own_source_line() {
 }
 
 #[test]
+fn a_workers_kernel_is_not_from_the_thread_that_met_its_fault() {
+    let mut trace = trace();
+    let failure = &mut trace.failures[0];
+    failure.call.python_stack = std::mem::take(&mut failure.suspects[0].python_stack);
+    failure.suspects[0].thread = failure.call.thread + 1;
+    assert_has(&report(&trace), &["  seen at  train.py:88"]);
+    let summary = terminal::one_line(&trace, &trace.failures[0]);
+    assert_has(&summary, &["in focal, seen at mmcv/loss.py:60"]);
+}
+
+#[test]
 fn candidates_are_grouped_and_say_what_is_missing() {
     let mut trace = trace();
     trace.mode = crate::config::Mode::Markers;
