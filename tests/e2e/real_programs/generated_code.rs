@@ -1,10 +1,35 @@
 //! Programs whose kernels are compiled while they run.
 
-use super::judge::{Traceback, assert_healthy, closing_lines};
+use super::judge::{Traceback, assert_healthy, closing_lines, reports_in};
 use super::{gpu, place_of};
 use crate::support::*;
 
+const COMPILED: &str = "torch_compiled_loss.py";
 const CUPY: &str = "cupy_normalise.py";
+
+#[test]
+#[ignore = "needs the rig"]
+fn torch_compile_with_an_assert_in_a_fused_kernel() {
+    let Some(job) = rig::torch_2_11(COMPILED) else {
+        return;
+    };
+    let generated = tempfile::tempdir().unwrap();
+    let job = job
+        .env("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        .env("TORCHINDUCTOR_CACHE_DIR", generated.path());
+    assert_healthy(&job.clone().sim(gpu(80)).under_run(&[]), "evaluated");
+
+    let job = job.sim(gpu(80).fault(Fault::kernel("nll_loss").code(710)));
+    let traceback = Traceback::of(&job);
+    assert_eq!(traceback.user, place_of(COMPILED, "@torch.compile"));
+    let run = job.under_run(&[]);
+    traceback.assert_told_by(&run);
+    let report = &reports_in(&run)[0];
+    let (_, advice) = report.split_once("\n  fix ").unwrap();
+    for bound in ["table", "classes"] {
+        assert!(advice.contains(bound), "no advice on the {bound}\n{run}");
+    }
+}
 
 #[test]
 #[ignore = "needs the rig"]

@@ -1,6 +1,6 @@
 //! Programs whose failing line is deep in an installed library.
 
-use super::judge::{Traceback, assert_healthy, closing_lines, reports_in};
+use super::judge::{Traceback, assert_healthy, closing_lines, names, reports_in};
 use super::{gpu, place_of};
 use crate::support::*;
 use std::process::Command;
@@ -42,6 +42,23 @@ fn gpt2_with_a_sequence_that_is_too_long() {
 
 #[test]
 #[ignore = "needs the rig"]
+fn the_example_in_the_readme_is_what_gpt2_gets() {
+    let Some(job) = gpt2_past_its_last_position() else {
+        return;
+    };
+    job.untraced().assert_stderr_has("cublasCreate");
+    let run = job.under_run(&[]);
+    let pid = &run.trace()["process"]["pid"];
+    let report = reports_in(&run)[0].replace(&format!("-{pid}.json"), "-4121.json");
+    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
+    assert!(
+        readme.contains(&format!("\n```text\n{report}```\n")),
+        "the README's example must be:\n{report}"
+    );
+}
+
+#[test]
+#[ignore = "needs the rig"]
 fn bert_with_a_label_out_of_range() {
     let Some(job) = rig::with_libraries(BERT) else {
         return;
@@ -53,6 +70,32 @@ fn bert_with_a_label_out_of_range() {
     assert_eq!(traceback.user, place_of(BERT, "labels=labels"));
     assert_library(&traceback, "transformers/models/bert/modeling_bert.py");
     traceback.assert_told_by(&job.under_run(&[]));
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn bert_in_async_shows_the_asserting_kernel_among_thousands_of_candidates() {
+    let Some(job) = rig::with_libraries(BERT) else {
+        return;
+    };
+    assert_healthy(&job.under_run(&["--mode", "async"]), "trained");
+
+    // The first step's loss shows in the backward pass. The second step's look-up of the positions
+    // shows only when both steps have been queued.
+    for (kernel, nth) in [("nll_loss_forward", 1), ("indexSelectSmall", 2)] {
+        let fault = Fault::kernel(kernel).nth(nth).code(710);
+        let job = job.clone().sim(gpu(70).fault(fault));
+        let traceback = Traceback::of(&job);
+        let run = job.under_run(&["--mode", "async"]);
+        assert_eq!(run.failure()["attribution"], "candidates");
+        let (report, line) = (&reports_in(&run)[0], traceback.library.unwrap());
+        let is_its_group = |row: &str| row.contains(kernel) && names(row, &line);
+        assert!(
+            report.lines().any(is_its_group),
+            "no group is {kernel} from {line}\n{run}"
+        );
+        assert!(names(report, &traceback.user.unwrap()), "{run}");
+    }
 }
 
 #[test]
