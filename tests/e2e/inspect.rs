@@ -141,6 +141,46 @@ fn a_file_without_device_code_never_passes_a_gate() {
 }
 
 #[test]
+fn optional_libraries_are_left_out_of_a_gate() {
+    let file = wheel(&[
+        ("ops/_C.so", library(&["sm_80 sm_90"])),
+        ("ops/hopper/_C3.so", library(&["sm_90a"])),
+    ]);
+    for (gpu, optional, status, words) in [
+        ("86", "hopper/*.so", 0, "optional: no code for sm_86"),
+        ("86", "input", 1, "fails: no code for sm_86"),
+        ("75", "hopper", 1, "2 with no code (1 optional)"),
+        ("75", "*", 1, "2 with no code (2 optional)"),
+    ] {
+        let run = inspect(&["--sm", gpu, "--optional", optional], file.clone());
+        assert_eq!(run.assert_stdout_has(words).code(), status, "{run}");
+        assert_eq!(run.stderr.contains("matches no file"), optional == "input");
+    }
+    let result = json_of(&inspect(&["--json", "--sm=86", "--optional=_C3"], file));
+    let [main, hopper] = [0, 1].map(|index| &result["files"][index]);
+    assert_eq!(
+        json!([main["optional"], hopper["optional"], hopper["verdict"]]),
+        json!([false, true, "no-code"])
+    );
+}
+
+#[test]
+fn a_wheel_inside_a_zip_is_said_to_be_passed_over() {
+    let inner = ("dist/ops.whl", wheel(&[("_C.so", library(&["sm_80"]))]));
+    let alone = wheel(std::slice::from_ref(&inner));
+    let run = inspect(&["--sm", "80"], alone);
+    run.assert_stdout_has("input: dist/ops.whl: passed over")
+        .assert_stdout_has("no CUDA device code outside those wheels");
+    assert_eq!(run.code(), 1);
+
+    let beside_code = wheel(&[inner, ("a.so", library(&["sm_80"]))]);
+    assert_eq!(
+        json_of(inspect(&["--json"], beside_code).assert_success())["passed_over"],
+        json!([{"path": "input", "member": "dist/ops.whl"}])
+    );
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cause() {
     let changed = |mut bytes: Vec<u8>, at: usize, value: &[u8]| {
         bytes[at..at + value.len()].copy_from_slice(value);

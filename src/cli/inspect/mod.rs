@@ -12,17 +12,21 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use crate::config::Pattern;
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::{Capability, Target, Version};
 use crate::fatbin::{Contents, Format, Groups};
 use cover::Cover;
-use scan::Place;
+use scan::{Outcome, Place};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Check for this GPU, given as 86, 8.6 or sm_86, and exit 1 if a file has no code for it
     #[arg(long, value_name = "GPU", value_parser = parse_gpu)]
     sm: Option<Capability>,
+    /// Don't fail for a library whose path has this in it; `*` matches anything. May be repeated
+    #[arg(long, value_name = "PATTERN", requires = "sm")]
+    optional: Vec<Pattern>,
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -45,6 +49,19 @@ struct Inspection {
     /// The paths given that could be read, and hold no device code at all.
     without_device_code: Vec<String>,
     unreadable: Vec<Unreadable>,
+    /// Wheels inside a zip, which are not opened.
+    passed_over: Vec<Place>,
+    /// The values of `--optional` that match no file.
+    unused_patterns: Vec<String>,
+}
+
+impl Inspection {
+    /// A gate that no file passes fails, even if they are all optional.
+    fn lacks_code(&self) -> bool {
+        let mut lacking = (self.files.iter()).filter(|file| file.verdict == Some(Verdict::NoCode));
+        let some_runs = (self.files.iter()).any(|it| it.cover.is_some_and(|it| it.running() > 0));
+        !self.without_device_code.is_empty() || lacking.any(|file| !(file.optional && some_runs))
+    }
 }
 
 #[derive(Serialize)]
@@ -60,6 +77,7 @@ struct FileReport {
     link_inputs: Vec<GroupReport>,
     verdict: Option<Verdict>,
     cover: Option<Cover>,
+    optional: bool,
 }
 
 #[derive(Serialize)]
@@ -90,19 +108,16 @@ struct Unreadable {
 }
 
 pub fn run(arguments: &Arguments) -> ExitCode {
-    let inspection = inspect(&arguments.paths, arguments.sm);
+    let inspection = inspect(&arguments.paths, arguments.sm, &arguments.optional);
     let shown = show(&inspection, arguments.json, print::text);
     let _ = anstream::stderr().write_all(print::errors(&inspection).as_bytes());
 
-    let lacks_code = !inspection.without_device_code.is_empty()
-        || inspection
-            .files
-            .iter()
-            .any(|file| file.verdict == Some(Verdict::NoCode));
     if !shown || !inspection.unreadable.is_empty() {
         ExitCode::from(2)
     } else {
-        ExitCode::from(u8::from(lacks_code && inspection.gpu.is_some()))
+        ExitCode::from(u8::from(
+            inspection.lacks_code() && inspection.gpu.is_some(),
+        ))
     }
 }
 
@@ -123,7 +138,7 @@ pub(super) fn show<T: Serialize>(result: &T, json: bool, text: fn(&T) -> String)
     }
 }
 
-fn inspect(paths: &[PathBuf], gpu: Option<Capability>) -> Inspection {
+fn inspect(paths: &[PathBuf], gpu: Option<Capability>, optional: &[Pattern]) -> Inspection {
     let mut inspection = Inspection {
         gpu,
         ..Inspection::default()
@@ -131,17 +146,35 @@ fn inspect(paths: &[PathBuf], gpu: Option<Capability>) -> Inspection {
     let progress = scan::progress();
     for path in paths {
         let found = scan::path(path, &progress);
-        if found.is_empty() {
+        if found
+            .iter()
+            .all(|(_, it)| matches!(it, Outcome::InnerWheel))
+        {
             inspection
                 .without_device_code
                 .push(path.to_string_lossy().into());
         }
-        for (place, result) in found {
-            match result {
-                Ok(contents) => inspection.files.push(file_report(place, &contents, gpu)),
-                Err(error) => inspection.unreadable.push(Unreadable { place, error }),
+        for (place, outcome) in found {
+            match outcome {
+                Outcome::Code(code) => inspection.files.push(file_report(place, &code, gpu)),
+                Outcome::Unreadable(error) => {
+                    inspection.unreadable.push(Unreadable { place, error })
+                }
+                Outcome::InnerWheel => inspection.passed_over.push(place),
             }
         }
+    }
+    for pattern in optional {
+        let mut used = false;
+        for file in &mut inspection.files {
+            // The wheel's own name would match all its members.
+            if pattern.matches(file.place.member.as_ref().unwrap_or(&file.place.path)) {
+                (file.optional, used) = (true, true);
+            }
+        }
+        inspection
+            .unused_patterns
+            .extend((!used).then(|| pattern.to_string()));
     }
     inspection
 }
@@ -170,6 +203,7 @@ fn file_report(place: Place, contents: &Contents, gpu: Option<Capability>) -> Fi
             _ => Verdict::Partial,
         }),
         cover,
+        optional: false,
     }
 }
 

@@ -20,13 +20,26 @@ pub(super) fn text(inspection: &Inspection) -> String {
         .iter()
         .map(|it| file(it, inspection.gpu))
         .collect();
+    for place in &inspection.passed_over {
+        blocks.push(format!(
+            "{BOLD}{}{BOLD:#}: {WARNING}passed over{WARNING:#}, being a wheel inside a zip. \
+             Unpack it to have it inspected\n",
+            name(place)
+        ));
+    }
     for path in &inspection.without_device_code {
+        let holds_wheels = (inspection.passed_over.iter()).any(|it| it.path.starts_with(path));
+        let outside = if holds_wheels {
+            " outside those wheels"
+        } else {
+            ""
+        };
         let for_gpu = inspection
             .gpu
             .map(|gpu| format!(", so none for {gpu}"))
             .unwrap_or_default();
         blocks.push(format!(
-            "{BOLD}{}{BOLD:#}: no CUDA device code{for_gpu}\n",
+            "{BOLD}{}{BOLD:#}: no CUDA device code{outside}{for_gpu}\n",
             inert(path)
         ));
     }
@@ -37,8 +50,11 @@ pub(super) fn text(inspection: &Inspection) -> String {
 }
 
 pub(super) fn errors(inspection: &Inspection) -> String {
+    let unused = (inspection.unused_patterns.iter())
+        .map(|pattern| format!("cudatrace: --optional {} matches no file\n", inert(pattern)));
     (inspection.unreadable.iter())
         .map(|file| format!("cudatrace: {}: {}\n", name(&file.place), inert(&file.error)))
+        .chain(unused)
         .collect()
 }
 
@@ -73,7 +89,7 @@ fn file(file: &FileReport, gpu: Option<Capability>) -> String {
         lines.extend(groups.iter().map(group));
     }
     if let (Some(gpu), Some(judged), Some(cover)) = (gpu, file.verdict, file.cover) {
-        lines.push(format!("  {}", verdict(judged, cover, gpu)));
+        lines.push(format!("  {}", verdict(judged, cover, gpu, file.optional)));
         let same_generation = file
             .targets
             .iter()
@@ -106,7 +122,7 @@ fn group(group: &GroupReport) -> String {
     )
 }
 
-fn verdict(verdict: Verdict, cover: Cover, gpu: Capability) -> String {
+fn verdict(verdict: Verdict, cover: Cover, gpu: Capability, optional: bool) -> String {
     let all = counted(cover.total(), "fatbin");
     match verdict {
         Verdict::Covered if cover.ptx == 0 => format!("{GOOD}ok{GOOD:#}: machine code for {gpu}"),
@@ -120,6 +136,7 @@ fn verdict(verdict: Verdict, cover: Cover, gpu: Capability) -> String {
             cover.running(),
             cover.missing()
         ),
+        Verdict::NoCode if optional => format!("{WARNING}optional{WARNING:#}: no code for {gpu}"),
         Verdict::NoCode => format!("{BAD}fails{BAD:#}: no code for {gpu}"),
         Verdict::NoKernels => {
             "nothing to judge: any kernels that it has are stored another way".into()
@@ -140,8 +157,13 @@ fn summary(inspection: &Inspection) -> String {
             .filter(|it| it.verdict == Some(verdict))
             .count()
     };
+    let is_excused = |file: &&FileReport| file.optional && file.verdict == Some(Verdict::NoCode);
+    let optional = match inspection.files.iter().filter(is_excused).count() {
+        0 => String::new(),
+        count => format!(" ({count} optional)"),
+    };
     format!(
-        "{files} with kernels, on {gpu}: {} ok, {} partly covered, {} with no code\n",
+        "{files} with kernels, on {gpu}: {} ok, {} partly covered, {} with no code{optional}\n",
         with(Verdict::Covered),
         with(Verdict::Partial),
         with(Verdict::NoCode)

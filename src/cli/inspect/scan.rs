@@ -30,8 +30,14 @@ impl Place {
     }
 }
 
-/// A file with device code, or one that could not be read.
-pub type Found = (Place, Result<Contents, String>);
+pub enum Outcome {
+    Code(Contents),
+    Unreadable(String),
+    /// A wheel inside a zip, which is not opened.
+    InnerWheel,
+}
+
+pub type Found = (Place, Outcome);
 
 /// Draws on stderr when that is a terminal, and clears itself when dropped.
 pub fn progress() -> ProgressBar {
@@ -64,14 +70,14 @@ pub fn path(path: &Path, progress: &ProgressBar) -> Vec<Found> {
                 .into(),
             error => error.to_string(),
         };
-        vec![(Place::new(path, None), Err(why))]
+        vec![(Place::new(path, None), Outcome::Unreadable(why))]
     })
 }
 
 fn folder(root: &Path, progress: &ProgressBar) -> Vec<Found> {
     let mut walk = Walk::default();
     walk.add(root, |_, _| true, progress);
-    let failed = |path: &Path, why: String| (Place::new(path, None), Err(why));
+    let failed = |path: &Path, why: String| (Place::new(path, None), Outcome::Unreadable(why));
     let mut found = in_parallel(&walk.files, progress, |path| {
         match file(
             path,
@@ -99,9 +105,9 @@ fn file(path: &Path, may_be_wheel: bool, progress: &ProgressBar) -> Result<Vec<F
         return Ok(wheel::members(path, file, progress)?);
     }
     let contents = device_code(&file)?;
-    Ok(Vec::from_iter(
-        contents.map(|contents| (Place::new(path, None), Ok(contents))),
-    ))
+    Ok(Vec::from_iter(contents.map(|contents| {
+        (Place::new(path, None), Outcome::Code(contents))
+    })))
 }
 
 pub fn device_code(source: &(impl Source + ?Sized)) -> Result<Option<Contents>, Error> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use indicatif::ProgressBar;
 use zip::ZipArchive;
 
-use super::scan::{Found, Place, device_code};
+use super::scan::{Found, Outcome, Place, device_code};
 use crate::fatbin::{self, Contents, Error};
 use crate::report::text::inert;
 
@@ -39,11 +39,12 @@ pub fn members(path: &Path, file: File, progress: &ProgressBar) -> io::Result<Ve
             Ok(member) => read(&name, member.size(), member, &mut allowance),
             Err(error) => Err(io::Error::other(error).into()),
         };
-        match result {
-            Ok(None) | Err(Error::NotCuda) => {}
-            Ok(Some(contents)) => found.push((Place::new(path, Some(name)), Ok(contents))),
-            Err(error) => found.push((Place::new(path, Some(name)), Err(error.to_string()))),
-        }
+        let outcome = match result {
+            Ok(None) | Err(Error::NotCuda) => name.ends_with(".whl").then_some(Outcome::InnerWheel),
+            Ok(Some(contents)) => Some(Outcome::Code(contents)),
+            Err(error) => Some(Outcome::Unreadable(error.to_string())),
+        };
+        found.extend(outcome.map(|outcome| (Place::new(path, Some(name)), outcome)));
         progress.inc(1);
     }
     progress.set_message("");
