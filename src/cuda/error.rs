@@ -21,6 +21,7 @@ pub const ECC_UNCORRECTABLE: i32 = 214;
 pub const INVALID_PTX: i32 = 218;
 pub const NVLINK_UNCORRECTABLE: i32 = 220;
 pub const UNSUPPORTED_PTX_VERSION: i32 = 222;
+pub const OPERATING_SYSTEM: i32 = 304;
 pub const INVALID_HANDLE: i32 = 400;
 pub const NOT_FOUND: i32 = 500;
 pub const NOT_READY: i32 = 600;
@@ -38,9 +39,39 @@ pub const DRIVER_MISMATCH: i32 = 803;
 pub const COMPAT_NOT_SUPPORTED: i32 = 804;
 pub const CAPTURE_INVALIDATED: i32 = 901;
 pub const CAPTURE_UNJOINED: i32 = 904;
+pub const UNKNOWN: i32 = 999;
 
-/// Rows of code, driver name and runtime name, with `-` where one side has none.
-const NAMES: &str = include_str!("error_names.txt");
+const TABLE: &str = include_str!("errors.txt");
+
+/// What an error usually comes from. That is experience, and says nothing certain of one failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Advice {
+    pub usually: &'static str,
+    /// [`SANITIZER`] may stand in it for the command that finds a faulting line.
+    pub step: &'static str,
+}
+
+pub const SANITIZER: &str = "{sanitizer}";
+
+/// The table's records for a code: the rest of the first line, and the advice.
+fn records(code: i32) -> impl Iterator<Item = (&'static str, Advice)> {
+    TABLE.split("\n\n").filter_map(move |record| {
+        let mut lines = record.lines().map(str::trim);
+        let (number, heading) = lines.next()?.split_once(' ')?;
+        let (usually, step) = (lines.next()?, lines.next()?);
+        (number.parse() == Ok(code)).then_some((heading, Advice { usually, step }))
+    })
+}
+
+/// The advice for `code` as `api` returns it. Absent for a code that is in no header.
+pub fn advice(code: i32, api: &str) -> Option<Advice> {
+    let applies = |heading: &str| {
+        let words = heading.strip_prefix("from ");
+        words.is_none_or(|words| words.split(' ').any(|word| api.contains(word)))
+    };
+    let fitting = records(code).filter(|(heading, _)| applies(heading));
+    fitting.last().map(|(_, advice)| advice)
+}
 
 /// Whether the error kills the context, so that every later call repeats it.
 pub fn is_fatal(code: i32) -> bool {
@@ -77,10 +108,9 @@ pub fn name(code: i32, api: &str) -> &'static str {
     if code == SUCCESS {
         return "none";
     }
-    let names = NAMES.lines().find_map(|row| {
-        let (number, names) = row.split_once(' ')?;
-        (number.parse() == Ok(code)).then(|| names.split_once(' '))?
-    });
+    let names = records(code)
+        .next()
+        .and_then(|(names, _)| names.split_once(' '));
     match names {
         Some(("-", only) | (only, "-")) => only,
         Some((_, runtime)) if is_runtime_api(api) => runtime,
@@ -145,6 +175,15 @@ mod tests {
         );
         assert_eq!(name(35, "cuInit"), "cudaErrorInsufficientDriver");
         assert_eq!(name(12345, "cuInit"), "unrecognised");
+    }
+
+    #[test]
+    fn advice_follows_the_function_that_failed() {
+        let step = |api| advice(INVALID_VALUE, api).unwrap().step;
+        assert!(step("cuMemcpyHtoD_v2").contains("byte count"));
+        assert!(step("cudaFreeHost").contains("free each block once"));
+        assert!(step("cudaStreamCreate").contains("CUDA_LOG_FILE"));
+        assert_eq!(advice(12345, "cuInit"), None);
     }
 
     #[test]
