@@ -4,7 +4,7 @@
 use cudatrace::fatbin;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = fatbin::needed_libraries(bytes);
+    let _ = fatbin::links(bytes);
     let _ = fatbin::image_targets(bytes);
     for group in fatbin::contents(bytes)
         .iter()

@@ -21,7 +21,7 @@ mod stale;
 mod startup;
 mod targets;
 mod unknown;
-mod words;
+pub(crate) mod words;
 
 use crate::trace::{Diagnosis, Failure, Trace};
 pub use assertion::IF_IT_WAS;

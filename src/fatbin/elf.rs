@@ -58,7 +58,11 @@ impl<'a> Elf<'a> {
 
     pub fn is_cubin(&self) -> bool {
         const EM_CUDA: u16 = 190;
-        self.header.u16(18) == EM_CUDA
+        self.machine() == EM_CUDA
+    }
+
+    pub fn machine(&self) -> u16 {
+        self.header.u16(18)
     }
 
     pub fn abi_version(&self) -> u8 {

@@ -2,13 +2,11 @@
 
 use super::container::{self, Fatbin};
 use super::elf::{Elf, Sections};
-use super::source::Header;
 use super::{Contents, Error, Format, Groups, Source, cubin, placeholder};
 use crate::cuda::CodeKind;
 
 /// Sections may overlap, so without a limit a small file could be read a million times.
 const MAX_CODE_SECTIONS: usize = 64;
-const MAX_DYNAMIC_ENTRIES: u64 = 4096;
 
 pub fn contents(elf: &Elf) -> Result<Contents, Error> {
     let sections = elf.sections()?;
@@ -82,29 +80,4 @@ fn with_ptx_of_inputs(found: &Contents) -> Result<Groups, Error> {
         kernels.add(linked)?;
     }
     Ok(kernels)
-}
-
-/// The names of the shared libraries that an ELF file links.
-pub fn needed_libraries(source: &(impl Source + ?Sized)) -> Result<Vec<String>, Error> {
-    const ENTRY_BYTES: usize = 16;
-    let elf = Elf::open(&source)?;
-    let sections = elf.sections()?;
-    let Some(dynamic) = sections.named(".dynamic").next() else {
-        return Ok(Vec::new());
-    };
-    let strings = (sections.all.get(dynamic.link as usize))
-        .ok_or(Error::Corrupt("the names of its libraries are missing"))?;
-
-    let mut needed = Vec::new();
-    for index in 0..(dynamic.size / ENTRY_BYTES as u64).min(MAX_DYNAMIC_ENTRIES) {
-        let at = index * ENTRY_BYTES as u64;
-        let entry = Header::<ENTRY_BYTES>::read(&elf.bytes_of(dynamic), at, "its dynamic section")?;
-        if entry.u64(0) == u64::from(object::elf::DT_NEEDED) {
-            let mut name = [0; 256];
-            elf.bytes_of(strings).read_at(entry.u64(8), &mut name)?;
-            let end = memchr::memchr(0, &name).unwrap_or(name.len());
-            needed.push(String::from_utf8_lossy(&name[..end]).into_owned());
-        }
-    }
-    Ok(needed)
 }

@@ -10,6 +10,7 @@ mod cubin;
 mod elf;
 mod error;
 mod library;
+mod links;
 mod placeholder;
 mod ptx;
 mod source;
@@ -18,7 +19,7 @@ use std::path::Path;
 
 pub use contents::{Contents, Format, Groups};
 pub use error::Error;
-pub use library::needed_libraries;
+pub use links::{Links, links};
 pub use source::{Source, Window, open_regular};
 
 use crate::trace::FatbinGroup;

@@ -1,5 +1,6 @@
 //! Facts about this machine and its packages, for both the library and `doctor`.
 
+pub mod device_nodes;
 #[allow(unsafe_code)]
 pub mod nvml;
 pub mod packages;

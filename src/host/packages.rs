@@ -94,7 +94,7 @@ fn records_in(folder: &Path) -> Vec<Record> {
 }
 
 /// Empty if the file cannot be read.
-fn read(path: &Path, limit: u64) -> Vec<u8> {
+pub fn read(path: &Path, limit: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
     let _ = open_regular(path).and_then(|file| file.take(limit).read_to_end(&mut bytes));
     bytes

@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::doctor_libraries::{kernels, requiring, shared, with_files};
 use crate::inspect_samples::{elf, library};
 use crate::support::*;
 
 const MASK: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Checks a Python that has only the packages which the job puts in `site`.
-fn doctor() -> Job {
+pub fn doctor() -> Job {
     static ENVIRONMENT: LazyLock<String> = LazyLock::new(|| {
         let folder = format!("{}/doctor-venv", env!("CARGO_TARGET_TMPDIR"));
         let made = Command::new("python3")
@@ -23,7 +24,7 @@ fn doctor() -> Job {
     Job::cudatrace(["doctor", "--python", &ENVIRONMENT]).env("PYTHONPATH", "site")
 }
 
-fn with_package(job: Job, name: &str, file: &str, contents: Vec<u8>) -> Job {
+pub fn with_package(job: Job, name: &str, file: &str, contents: Vec<u8>) -> Job {
     job.file(format!("site/{name}/{file}"), contents)
         .file(format!("site/{name}/__init__.py"), "open('imported', 'w')")
         .file(
@@ -32,14 +33,14 @@ fn with_package(job: Job, name: &str, file: &str, contents: Vec<u8>) -> Job {
         )
 }
 
-fn gpus(capabilities: &[u32]) -> Sim {
+pub fn gpus(capabilities: &[u32]) -> Sim {
     capabilities
         .iter()
         .fold(Sim::new(), |sim, &sm| sim.device(Device::sm(sm)))
 }
 
 /// The result, having checked that the status follows it.
-fn checkup(job: Job) -> Value {
+pub fn checkup(job: Job) -> Value {
     result_of(&job.arg("--json").untraced())
 }
 
@@ -50,12 +51,12 @@ fn result_of(run: &Outcome) -> Value {
 }
 
 #[track_caller]
-fn assert_finds(job: Job, cause: &str, will_fail: bool, words: &str) {
+pub fn assert_finds(job: Job, cause: &str, will_fail: bool, words: &str) {
     assert_only_finding(&checkup(job), cause, will_fail, words);
 }
 
 #[track_caller]
-fn assert_only_finding(result: &Value, cause: &str, will_fail: bool, words: &str) {
+pub fn assert_only_finding(result: &Value, cause: &str, will_fail: bool, words: &str) {
     let [finding] = &result["findings"].as_array().unwrap()[..] else {
         panic!("not one finding: {result:#}");
     };
@@ -158,6 +159,102 @@ fn a_runtime_needs_a_driver_of_its_major_version() {
         "CUDA 12.9, too old for the CUDA 13 runtime of runtime 1.2",
     );
     assert_eq!(checkup(on(13000))["findings"], json!([]));
+}
+
+#[test]
+fn a_spare_runtime_is_only_a_warning() {
+    let job = with_package(doctor(), "spare", "libcudart.so.13", elf(&[]));
+    let runtime = shared("libcudart.so.12", "", &[]);
+    let ops = shared("_C.so", &kernels("sm_75"), &[&runtime]);
+    let job = with_files(job, "ops", &[&ops, &runtime]);
+    let on = |version| job.clone().sim(Sim::new().driver_version(version));
+    assert_finds(on(12000), "driver-too-old", false, "runtime of spare 1.2");
+    assert_finds(
+        on(11080),
+        "driver-too-old",
+        true,
+        "ops and spare for CUDA 11",
+    );
+}
+
+#[test]
+fn a_framework_answers_for_what_it_brought_and_what_is_built_on_it() {
+    let job = with_package(doctor(), "torch", "libtorch_cuda.so", library(&["sm_70"]));
+    let job = with_package(job, "nvidia_nccl", "libnccl.so.2", library(&["sm_70"]));
+    let job = with_package(job, "vision", "_C.so", library(&["sm_70"]));
+    let job = requiring(job, "torch", &["nvidia-nccl==1.2"]);
+    let job = requiring(requiring(job, "vision", &["torch"]), "server", &["vision"])
+        .file("site/server-1.2.dist-info/REQUESTED", "")
+        .sim(gpus(&[86, 120]));
+    let result = checkup(job.clone());
+    for words in [
+        "torch 1.2 (installed for server) will fail on cuda:1 (Simulated GPU sm_120) and cuda:0",
+        "lacks code too: vision 1.2",
+        "CUDA 12.8 or later",
+        "python -m pip install --upgrade server torch vision",
+    ] {
+        assert_only_finding(&result, "gpu-too-new", true, words);
+    }
+
+    let unrelated = with_package(job, "other", "_C.so", library(&["sm_70"]));
+    assert_eq!(items(&checkup(unrelated)["findings"]).len(), 2);
+}
+
+#[test]
+fn one_of_nvidias_packages_is_not_to_be_replaced_by_itself() {
+    let job = with_package(doctor(), "torch", "libtorch_cuda.so", library(&["sm_61"]));
+    let job = with_package(job, "nvidia_nccl", "libnccl.so.2", library(&["sm_75"]));
+    let job = with_package(job, "nvidia_cudnn", "libcudnn.so.9", library(&["sm_75"]));
+    let job = requiring(job, "torch", &["nvidia-nccl", "nvidia-cudnn"]).sim(gpus(&[61]));
+    assert_finds(job, "gpu-too-old", true, "an older build of torch with");
+}
+
+#[test]
+fn of_one_library_for_each_cuda_only_the_one_that_would_load_is_judged() {
+    let mut job = requiring(doctor(), "bitsandbytes", &["torch"]).sim(gpus(&[120]));
+    let mut record = String::new();
+    for (cuda, targets) in [(118, "sm_90"), (124, "sm_90"), (128, "sm_120")] {
+        let file = format!("bitsandbytes/libbitsandbytes_cuda{cuda}.so");
+        record += &format!("{file},,\n");
+        job = job.file(format!("site/{file}"), library(&[targets]));
+    }
+    let job = job.file("site/bitsandbytes-1.2.dist-info/RECORD", record);
+    let beside =
+        |cuda: &str| (job.clone()).file("site/torch/version.py", format!("cuda = {cuda}\n"));
+    for cuda in ["'12.8'", "'12.9'", "None"] {
+        assert_eq!(checkup(beside(cuda))["findings"], json!([]), "{cuda}");
+    }
+    assert_finds(
+        beside("'12.6'"),
+        "gpu-too-new",
+        true,
+        "cuda124.so has no code",
+    );
+    assert_finds(
+        beside("'13.0'"),
+        "toolkit-mismatch",
+        true,
+        "no library for CUDA 13.0",
+    );
+    let forced = |version| beside("'12.8'").env("BNB_CUDA_VERSION", version);
+    assert_finds(forced("118"), "gpu-too-new", true, "cuda118.so has no code");
+    assert_finds(
+        forced("121"),
+        "toolkit-mismatch",
+        true,
+        "unset BNB_CUDA_VERSION",
+    );
+}
+
+#[test]
+fn device_nodes_are_blamed_only_when_the_driver_does_not_start() {
+    assert_eq!(checkup(doctor())["findings"], json!([]));
+    let result = checkup(doctor().sim(Sim::new().init_error(999)));
+    let has_nodes = ["/dev/nvidia-uvm", "/dev/dxg", "/dev/nvmap"].map(std::path::Path::new);
+    match has_nodes.iter().any(|node| node.exists()) {
+        true => assert_eq!(result["will_fail"], true),
+        false => assert_only_finding(&result, "driver-not-ready", true, "nvidia-modprobe -u"),
+    }
 }
 
 #[test]
@@ -284,11 +381,12 @@ fn real_frameworks_fail_only_where_they_have_no_code() {
         ("torch2.11", 86, 13000, None),
         ("torch2.11", 120, 13000, None),
         ("torch2.11", 70, 13000, Some("an older build of torch")),
+        ("torch2.11", 61, 12040, Some("torch==2.11.0+cu126 has it")),
         (
             "torch2.11",
             86,
             12090,
-            Some("too old for the CUDA 13 runtime"),
+            Some("too old for the CUDA 13 runtime of torch 2.11.0\n"),
         ),
         ("paddle2.0", 75, 13020, None),
         ("paddle2.0", 86, 13020, Some("avx.so has no code for sm_86")),
@@ -300,6 +398,9 @@ fn real_frameworks_fail_only_where_they_have_no_code() {
         let run = job.sim(gpus(&[sm]).driver_version(driver)).untraced();
         run.assert_stdout_has(failure.unwrap_or("found nothing that will fail\n"));
         assert_eq!(run.code(), i32::from(failure.is_some()), "{run}");
+        if failure.is_some() {
+            run.assert_stdout_has("found 1 problem\n");
+        }
     }
 }
 

@@ -87,7 +87,7 @@ proptest! {
             let at = at.index(file.len());
             file.iter_mut().skip(at).take(width).for_each(|old| *old = byte);
         }
-        let _ = fatbin::needed_libraries(file.as_slice());
+        let _ = fatbin::links(file.as_slice());
         let whole = fatbin::contents(file.as_slice()).map(|found| found.kernels.to_vec());
         let image = fatbin::image_targets(file.as_slice());
         for group in whole.into_iter().flatten().chain(image) {

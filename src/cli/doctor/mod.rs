@@ -1,12 +1,23 @@
 //! `cudatrace doctor`: checks the driver, devices, mask and installed packages before a run.
 
 pub mod child;
+mod environment;
+mod imports;
 mod installed;
+mod loader;
+mod missing;
+mod names;
 mod packages;
 mod print;
 #[allow(unsafe_code)]
 pub mod probe;
+mod python;
+mod requirements;
+mod shadowed;
+mod support;
 mod system;
+mod torch;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,9 +33,11 @@ use crate::cuda::{Capability, Target, Version, mask};
 use crate::host;
 use crate::report::text::inert;
 use crate::trace::{Cause, Driver, Machine, PackageManager};
-use installed::{Environment, Installed};
-use packages::Support;
+use environment::Environment;
+use installed::Installed;
 use probe::{Gpu, Probe};
+use python::Python;
+use support::Support;
 
 /// The GPUs of x86-64 machines, for saying what a package supports.
 const KNOWN_GPUS: [u32; 16] = [
@@ -134,13 +147,13 @@ pub fn run(arguments: &Arguments) -> ExitCode {
 fn check(arguments: &Arguments) -> Result<Checkup, String> {
     let limit = Duration::from_secs(arguments.timeout);
     let python = arguments.python.as_deref().unwrap_or(Path::new("python3"));
-    let (installed, not_checked) = match installed::find(python, limit) {
-        Ok(Environment {
-            packages,
-            unreadable,
-        }) => (packages, unreadable),
+    let mut environment = match Python::ask(python, limit) {
+        Ok(python) => Environment::of(python),
         Err(error) if arguments.python.is_some() => return Err(error),
-        Err(error) => (Vec::new(), vec![format!("packages: {error}")]),
+        Err(error) => Environment {
+            unreadable: vec![format!("packages: {error}")],
+            ..Environment::default()
+        },
     };
 
     let ask = |with_mask| {
@@ -179,13 +192,9 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
 
     let version = probe.driver.as_ref().and_then(|driver| driver.cuda_version);
     let gpus = gpus_to_judge(&probe, all, &machine);
-    findings.extend(version.and_then(|version| packages::on_driver(&installed, version)));
-    for package in &installed {
-        findings.extend(
-            gpus.iter()
-                .filter_map(|(&gpu, name)| packages::on_gpu(package, gpu, name, version)),
-        );
-    }
+    findings.extend(variants::choose(&mut environment));
+    findings.extend(imports::check(&environment));
+    findings.extend(packages::check(&environment, &gpus, version));
     findings.sort_by_key(|finding| !finding.will_fail);
 
     Ok(Checkup {
@@ -196,11 +205,11 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
         machine: without_uuids(machine),
         mask,
         python: python.to_string_lossy().into(),
-        packages: installed
-            .iter()
+        packages: (environment.packages.iter())
+            .filter(|it| it.has_kernels() || it.runtime_major().is_some())
             .map(|it| package_report(it, &gpus, version))
             .collect(),
-        not_checked,
+        not_checked: environment.unreadable,
     })
 }
 

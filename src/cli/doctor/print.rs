@@ -1,6 +1,6 @@
 //! A check-up as text, with the problems last so that they stay on the screen.
 
-use super::packages::Support;
+use super::support::Support;
 use super::{Checkup, Finding, KNOWN_GPUS, PackageReport, VisibleDevice};
 use crate::cli::inspect::print::{BAD, GOOD, WARNING, joined};
 use crate::cuda::Capability;

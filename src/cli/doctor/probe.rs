@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::child;
 use crate::cuda::error::SUCCESS;
 use crate::cuda::{Capability, Version, mask};
-use crate::host;
+use crate::host::{self, device_nodes};
 use crate::trace::{Driver, PhysicalGpu};
 
 pub const SUBCOMMAND: &str = "probe-driver";
@@ -29,6 +29,7 @@ pub struct Probe {
     pub driver: Option<Driver>,
     /// What `cuInit` returned.
     pub init: Option<i32>,
+    pub node_fault: Option<device_nodes::Fault>,
     pub devices: Vec<Gpu>,
     pub nvml: Option<Vec<PhysicalGpu>>,
     /// What the child was about to do. Absent once the driver has answered everything.
@@ -124,7 +125,10 @@ fn question_driver(probe: &mut Probe) -> Result<(), libloading::Error> {
         ));
     }
     probe.announce(Some("cuInit"));
-    probe.init = Some(call!(cuda, b"cuInit", 0 => u32)?);
+    let init = call!(cuda, b"cuInit", 0 => u32)?;
+    probe.init = Some(init);
+    probe.announce(Some("opening /dev/nvidia*"));
+    probe.node_fault = device_nodes::fault(init);
 
     probe.announce(Some("listing the devices"));
     let mut count = 0;

@@ -9,7 +9,6 @@ use crate::cuda::mask::{self, Entry, Mask, VARIABLE};
 use crate::report::text::counted;
 use crate::trace::{Cause, Machine};
 
-const SYSTEM_NOT_READY: i32 = 802;
 const PASS_GPU_IN: &str =
     "pass the GPU into the container: docker run --gpus all, or apptainer --nv";
 
@@ -32,6 +31,14 @@ pub fn driver(probe: &Probe, machine: &Machine) -> Option<Finding> {
             (Cause::NoDriver, format!("no NVIDIA driver can be loaded: {why}"), no_driver_fix(why, machine))
         }
         (.., Some(SUCCESS)) if !probe.devices.is_empty() => return None,
+        (.., Some(code)) if probe.node_fault.is_some() => {
+            let fault = probe.node_fault.as_ref()?;
+            (
+                Cause::DriverNotReady,
+                format!("cuInit fails with {} ({code}): {fault}", error::name(code, "cuInit")),
+                fault.fix(machine.in_container),
+            )
+        }
         (.., Some(SUCCESS | NO_DEVICE) | None) => {
             (Cause::NoDevice, "the driver finds no GPU".into(), no_device_fix(machine))
         }
@@ -58,10 +65,9 @@ pub fn driver(probe: &Probe, machine: &Machine) -> Option<Finding> {
         (.., Some(code)) => (
             Cause::Unknown,
             format!("cuInit fails with {} ({code})", error::name(code, "cuInit")),
-            match code {
-                SYSTEM_NOT_READY => "start nvidia-fabricmanager, of the same version as the driver".into(),
-                _ => "run nvidia-smi, and look for NVRM lines in dmesg".into(),
-            },
+            error::advice(code, "cuInit").map_or("run nvidia-smi, and look for NVRM lines in dmesg".into(), |it| {
+                format!("usually {}: {}", it.usually, it.step.replace(error::SANITIZER, "compute-sanitizer"))
+            }),
         ),
     };
     Some(Finding::failure(cause, summary, fix))

@@ -1,0 +1,165 @@
+//! Judges an installed package against a GPU and a driver.
+//!
+//! A fatbin without code for a GPU fails only if it is used there. So a package is said to fail only
+//! when it has nothing to fall back on.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::installed::{Installed, Library};
+use crate::cli::inspect::cover::Cover;
+use crate::cuda::{Capability, NVIDIA_LIBRARIES, Version};
+use crate::trace::FatbinGroup;
+
+/// Frameworks install these on every machine, and call them only on the GPUs that they suit.
+const OPTIONAL_LIBRARIES: [&str; 4] = ["libcusparseLt", "libcufile", "libcutensor", "libnvshmem"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Support {
+    Runs,
+    /// Some of its kernels have no code for the GPU, and it may never use them there.
+    Partly,
+    Fails,
+}
+
+impl Library {
+    fn support(&self, gpu: Capability, driver: Option<Version>) -> Support {
+        let cover = Cover::of(&self.groups, gpu, driver);
+        // A framework builds its kernels for one list of several generations. The small or narrow
+        // groups beside them come from NVIDIA's static libraries.
+        let lacks_own_kernels = |group: &FatbinGroup| {
+            let generations: BTreeSet<_> = group
+                .targets
+                .iter()
+                .map(|it| it.capability.major())
+                .collect();
+            generations.len() >= 3
+                && group.count * 4 >= cover.total()
+                && Cover::of([group], gpu, driver).running() == 0
+        };
+        let is_core = self.is_core();
+        if cover.running() == 0 || (is_core && self.groups.iter().any(lacks_own_kernels)) {
+            Support::Fails
+        } else if cover.missing() == 0 || is_core || self.is_among(&NVIDIA_LIBRARIES) {
+            Support::Runs
+        } else {
+            Support::Partly
+        }
+    }
+}
+
+impl Installed {
+    /// The verdict, and the libraries that stand in the way, worst and then largest first.
+    pub fn support(&self, gpu: Capability, driver: Option<Version>) -> (Support, Vec<&Library>) {
+        let mut judged: Vec<_> = (self.libraries.iter())
+            .filter(|library| !library.groups.is_empty())
+            .map(|library| (library, library.support(gpu, driver)))
+            .collect();
+        judged.sort_by_cached_key(|(library, support)| {
+            let fatbins: u64 = library.groups.iter().map(|group| group.count).sum();
+            std::cmp::Reverse((*support == Support::Fails, library.is_core(), fatbins))
+        });
+        // A bundled copy of cuBLAS that runs does not help the package's own kernels.
+        let has_own = judged
+            .iter()
+            .any(|(library, _)| !library.is_among(&NVIDIA_LIBRARIES));
+        let essential: Vec<_> = (judged.iter())
+            .filter(|(library, _)| {
+                !library.is_among(if has_own {
+                    &NVIDIA_LIBRARIES
+                } else {
+                    &OPTIONAL_LIBRARIES
+                })
+            })
+            .collect();
+        let failing = || {
+            essential
+                .iter()
+                .filter(|(_, support)| *support == Support::Fails)
+        };
+        let fails = failing().any(|(library, _)| library.is_core())
+            || (!essential.is_empty() && failing().count() == essential.len());
+
+        let lacking: Vec<_> = (judged.iter())
+            .filter(|(_, support)| *support != Support::Runs)
+            .map(|&(library, _)| library)
+            .collect();
+        match (fails, lacking.is_empty()) {
+            (true, _) => (Support::Fails, lacking),
+            (false, false) => (Support::Partly, lacking),
+            (false, true) => (Support::Runs, lacking),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each library is its name, then groups such as `271 sm_37 sm_50`, all parted by `;`.
+    fn package(libraries: &[&str]) -> Installed {
+        let group = |text: &str| {
+            let mut words = text.split_whitespace();
+            FatbinGroup {
+                count: words.next().unwrap().parse().unwrap(),
+                targets: words.map(|word| word.parse().unwrap()).collect(),
+                ptx_version: None,
+            }
+        };
+        let library = |text: &&str| {
+            let mut parts = text.split(';');
+            Library {
+                path: parts.next().unwrap().into(),
+                groups: parts.map(group).collect(),
+                ..Library::default()
+            }
+        };
+        Installed {
+            name: "demo".into(),
+            package: None,
+            libraries: libraries.iter().map(library).collect(),
+        }
+    }
+
+    #[test]
+    fn a_package_fails_only_with_nothing_to_fall_back_on() {
+        let torch =
+            "libtorch_cuda.so; 461 sm_35 sm_50 sm_60 sm_70; 271 sm_37 sm_50 sm_60 sm_70; 55 sm_35";
+        for (libraries, gpu, expected) in [
+            (&[torch][..], 70, Support::Runs),
+            (&[torch], 35, Support::Fails),
+            (&[torch, "helper.so; 1 compute_50"], 86, Support::Fails),
+            (
+                &["libcublasLt.so.13; 868 sm_90a; 63 sm_75 sm_80"],
+                75,
+                Support::Runs,
+            ),
+            (
+                &["libcublasLt.so.13; 868 sm_90a; 63 sm_75 sm_80"],
+                70,
+                Support::Fails,
+            ),
+            (&["libcusparseLt.so.0; 23 sm_80"], 70, Support::Partly),
+            (
+                &["_ext.so; 9 sm_80", "libcublas.so.11; 9 sm_70"],
+                70,
+                Support::Fails,
+            ),
+            (
+                &["ops_cuda118.so; 2 sm_90", "ops_cuda128.so; 2 sm_120"],
+                120,
+                Support::Partly,
+            ),
+            (
+                &["_C.so; 30 sm_75 sm_80 sm_90; 20 sm_80 sm_90 sm_100"],
+                75,
+                Support::Partly,
+            ),
+        ] {
+            let (support, _) = package(libraries).support(Capability(gpu), None);
+            assert_eq!(support, expected, "{libraries:?} on sm_{gpu}");
+        }
+    }
+}
