@@ -130,6 +130,9 @@ fn finding(lack: &Lack, environment: &Environment) -> Finding {
 
 fn fix(lack: &Lack, environment: &Environment) -> String {
     let name = &lack.package.name;
+    if let Some(command) = from_pip(lack, environment) {
+        return command;
+    }
     if lack.names.iter().any(|it| names::is_torchs(it)) {
         return match &environment.torch {
             None => format!("install the PyTorch that {name} was built for"),
@@ -139,36 +142,35 @@ fn fix(lack: &Lack, environment: &Environment) -> String {
             Some(_) => format!("install or compile a build of {name} for this release of PyTorch"),
         };
     }
-    (from_pip(lack, environment).or_else(|| from_a_folder(&lack.names, environment)))
-        .unwrap_or_else(|| {
-            let runtime = lack
-                .names
-                .iter()
-                .find_map(|it| Some((it, names::runtime_major(it)?)));
-            let what = match runtime {
-                // Up to 10.2 each minor version has a runtime of its own.
-                Some((file, ..=10)) => format!(
-                    "the libraries of CUDA {}",
-                    names::version(file).unwrap_or_default()
-                ),
-                Some((_, major)) => format!("the libraries of CUDA {major}"),
-                None => list(&lack.names, 8),
-            };
-            let mut fix = format!("install {what}, in a folder that is on LD_LIBRARY_PATH");
-            match environment.torch.as_ref().and_then(|torch| torch.cuda) {
-                Some(cuda) if runtime.is_some_and(|(_, major)| major != cuda.major) => {
-                    fix = format!(
-                        "install a build of {name} for CUDA {}, which PyTorch has here, or {fix}",
-                        cuda.major
-                    );
-                }
-                _ if runtime.is_some() => {
-                    fix += &format!(", or a build of {name} for a CUDA that you have")
-                }
-                _ => {}
+    from_a_folder(&lack.names, environment).unwrap_or_else(|| {
+        let runtime = lack
+            .names
+            .iter()
+            .find_map(|it| Some((it, names::runtime_major(it)?)));
+        let what = match runtime {
+            // Up to 10.2 each minor version has a runtime of its own.
+            Some((file, ..=10)) => format!(
+                "the libraries of CUDA {}",
+                names::version(file).unwrap_or_default()
+            ),
+            Some((_, major)) => format!("the libraries of CUDA {major}"),
+            None => list(&lack.names, 8),
+        };
+        let mut fix = format!("install {what}, in a folder that is on LD_LIBRARY_PATH");
+        match environment.torch.as_ref().and_then(|torch| torch.cuda) {
+            Some(cuda) if runtime.is_some_and(|(_, major)| major != cuda.major) => {
+                fix = format!(
+                    "install a build of {name} for CUDA {}, which PyTorch has here, or {fix}",
+                    cuda.major
+                );
             }
-            fix
-        })
+            _ if runtime.is_some() => {
+                fix += &format!(", or a build of {name} for a CUDA that you have")
+            }
+            _ => {}
+        }
+        fix
+    })
 }
 
 /// For files that were deleted from a package, or whose package was left out or removed.

@@ -152,17 +152,15 @@ impl<'a> Misfit<'a> {
 
     /// Whether replacing this package mends `other` too, or forces that to be replaced with it.
     fn explains(&self, other: &Misfit, environment: &Environment) -> bool {
-        if self.will_fail < other.will_fail {
+        if other.will_fail && !self.will_fail {
             return false;
         }
         if self.package.name == other.package.name {
             return self.cause == other.cause && self.will_fail == other.will_fail;
         }
-        let goes_with = match other.package.is_nvidias() {
-            true => environment.are_related(self.package, other.package),
-            false => self.library.is_core() && environment.depends_on(other.package, self.package),
-        };
-        goes_with && self.gpu_names.contains(&other.gpu_names[0])
+        (other.package.is_nvidias() || self.library.is_core())
+            && environment.are_related(self.package, other.package)
+            && self.gpu_names.contains(&other.gpu_names[0])
     }
 
     fn take_in(&mut self, other: &Misfit<'a>) {
@@ -183,7 +181,7 @@ impl<'a> Misfit<'a> {
         let (mut facts, fix) = (self.facts.clone(), self.fix(environment, driver));
         if !self.also.is_empty() {
             let also = list(self.also.iter().map(|it| it.title()), 8);
-            facts += &format!(". What is built on it lacks code too: {also}");
+            facts += &format!(". What goes with it lacks code too: {also}");
         }
         if self.will_fail {
             return Finding::failure(
