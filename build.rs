@@ -53,7 +53,7 @@ fn build_library(out: &Path) -> PathBuf {
     let target = variable("TARGET");
     let (profile, folder) = match variable("PROFILE").as_str() {
         "release" => ("preload", "preload"),
-        _ => ("dev", "debug"),
+        _ => ("preload-dev", "preload-dev"),
     };
     let target_folder = profile_folder(out).join("preload");
 

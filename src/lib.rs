@@ -21,4 +21,5 @@ pub mod host;
 mod preload;
 pub mod python;
 pub mod report;
+pub mod survival;
 pub mod trace;

@@ -11,7 +11,6 @@ use std::time::Duration;
 use super::loader::dlsym::Next;
 use super::state::{self, State};
 use super::{clock, failure, guard, interrupted, receipt, thread};
-use crate::trace::Trigger;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Ending {
@@ -116,28 +115,8 @@ fn conclude(state: &State, ending: Ending) {
         Ending::Exit(status) => reporter.trace.process.exit_status = Some(status),
         Ending::Abort => reporter.trace.process.aborted = true,
     }
-    let is_hang = |trigger| matches!(trigger, Trigger::HangRequest | Trigger::HangTimeout);
-    let last = reporter
-        .trace
-        .failures
-        .iter()
-        .rfind(|failure| !is_hang(failure.trigger));
-    let last = last.map(|failure| (failure.time_us, failure.error.code));
-    // What has been reported explains the failure, unless something else went wrong afterwards.
-    let unexplained = match last {
-        _ if ending == Ending::Exit(0) || reporter.has_seen_fault => None,
-        None => state
-            .tolerated
-            .take_likeliest(state, |_| true)
-            .or_else(|| failure::silent_failure(state, &mut reporter)),
-        Some((time_us, code)) => state.tolerated.take_likeliest(state, |later| {
-            later.time_us > time_us && later.error.code != code
-        }),
-    };
-    match unexplained {
-        Some(incident) => reporter.publish(state, incident),
-        None => reporter.save(state),
-    }
+    reporter.trace.process.ended_us = Some(state.calendar.unix_us(clock::Moment::now()));
+    failure::conclude(state, &mut reporter);
     complete_files(state, &reporter);
 }
 

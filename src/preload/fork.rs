@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::recorder::registry;
 use super::stack::python;
-use super::{clock, coverage, startup, state, thread};
+use super::{clock, coverage, startup, state, static_runtime, thread};
 
 /// A value that is made at first use and never freed. Making it takes no lock.
 pub struct Leaked<T>(AtomicPtr<T>);
@@ -127,6 +127,7 @@ pub fn watch() {
         registry::after_fork();
         startup::after_fork();
         coverage::after_fork();
+        static_runtime::TRAMPOLINES.after_fork();
         python::reset_after_fork();
     }
     // SAFETY: the handlers take no arguments, and the library is never unloaded.

@@ -10,9 +10,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, SystemTime};
 
 use super::clock::{self, Moment};
+use super::failure::outstanding::{self, Details, FailureId};
 use super::failure::{self, Incident, suspects};
 use super::fork::lock;
 use super::guard::{self, BlockedSignals};
+use super::peers::Peers;
 use super::recorder::history::{Site, ThreadLog};
 use super::recorder::lane::Lane;
 use super::recorder::{markers, settle};
@@ -20,6 +22,7 @@ use super::stack::{native, python};
 use super::state::State;
 use super::{driver, thread};
 use crate::config::HANG_REQUEST_FILE;
+use crate::survival::{Kind, OpenError, PythonState};
 use crate::trace::{Attribution, Call, Hang, ThreadReport, Trigger};
 
 const TICK: Duration = Duration::from_millis(500);
@@ -45,6 +48,7 @@ impl Watchdog {
                 calls: HashMap::new(),
                 lanes: HashMap::new(),
                 is_reported: false,
+                peers: Peers::default(),
             };
             // Without the thread there are no hang reports, and nothing else is lost.
             let _ = std::thread::Builder::new()
@@ -107,6 +111,7 @@ struct Watcher {
     lanes: Progress,
     /// One hang gets one report, however long it lasts.
     is_reported: bool,
+    peers: Peers,
 }
 
 impl Watcher {
@@ -148,14 +153,27 @@ impl Watcher {
             .hang_timeout
             .is_some_and(|timeout| longest >= timeout);
         let was_reported = std::mem::replace(&mut self.is_reported, is_hung);
+        let is_asked_by_peer = self.peers.have_asked(state) && !is_hung;
         if is_hung && !was_reported {
             guard::heavy(|| self.report(Trigger::HangTimeout, longest));
-        } else if is_requested {
+            self.peers.ask(state);
+        } else if is_requested || is_asked_by_peer {
             guard::heavy(|| self.report(Trigger::HangRequest, longest));
+        } else {
+            self.close_hangs_that_ended();
+            failure::catch_up(state);
         }
         if let Some(log) = &state.call_log {
             log.flush_waiting(state);
         }
+    }
+
+    fn close_hangs_that_ended(&self) {
+        let standstills = self.calls.values().chain(self.lanes.values());
+        let oldest = standstills.map(|it| it.since).min();
+        self.state.outstanding.lock().close(|error, details| {
+            error.kind == Kind::Hang && oldest.is_none_or(|since| since > details.seen_at.time)
+        });
     }
 
     /// Whatever waits for work that is advancing counts as advancing too.
@@ -225,7 +243,12 @@ impl Watcher {
             seconds: longest.as_secs_f64(),
             threads,
         });
-        reporter.publish(state, incident);
+        let id = FailureId::of(("hang", failure.time_us));
+        let api = stuck.and_then(|(_, log)| log.current_call());
+        let (api, thread) = (api.map_or("", |it| it.api()), stuck_thread.unwrap_or(0));
+        let error = OpenError::new(Kind::Hang, 0, api, thread, PythonState::default());
+        outstanding::open(state, error, Details::new(id, Some(incident)));
+        reporter.publish_open(state, |details| details.id == id);
     }
 
     /// Those that run Python or have called CUDA.

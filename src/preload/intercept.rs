@@ -13,6 +13,7 @@ use crate::cuda::error;
 #[inline(always)]
 pub fn call(
     hook: &'static Hook,
+    real_address: usize,
     decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
 ) -> usize {
@@ -60,7 +61,8 @@ pub fn call(
                 result
             }
             _ => {
-                let mut ticket = Ticket::new(hook, request, outside == Depth::Program);
+                let mut ticket =
+                    Ticket::new(hook, real_address, request, outside == Depth::Program);
                 thread.record(|recorder| recorder.before(&mut ticket));
                 let result = real();
                 let status = thread.record(|recorder| recorder.after(&mut ticket, result as i32));
@@ -108,6 +110,7 @@ mod tests {
             for expected in 1..=2 {
                 let result = call(
                     hook,
+                    0,
                     |_| panic!("injected"),
                     || calls.replace(calls.get() + 1) + 40,
                 );
@@ -120,7 +123,7 @@ mod tests {
             .env(IN_CHILD, "1")
             .output()
             .unwrap();
-        let stderr = String::from_utf8_lossy(&child.stderr);
+        let stderr = String::from_utf8_lossy(child.stderr.trim_ascii_start());
         assert!(child.status.success(), "{child:?}");
         assert_eq!(stderr.lines().count(), 1, "{stderr}");
         assert!(

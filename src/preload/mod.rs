@@ -45,6 +45,7 @@ mod intercept;
 mod interrupted;
 mod loader;
 mod memory;
+mod peers;
 mod receipt;
 mod recorder;
 mod shortcut;

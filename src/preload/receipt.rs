@@ -6,7 +6,7 @@ use std::sync::TryLockError;
 use super::failure::Reporter;
 use super::state::State;
 use super::{coverage, guard};
-use crate::trace::Receipt;
+use crate::trace::{Receipt, environment};
 
 /// Without this, `run` would call the rest of the program healthy.
 pub fn leave_after_panic(state: &State) {
@@ -24,16 +24,20 @@ pub fn leave(state: &State, reporter: &Reporter, ended: bool) {
     let Some(folder) = &state.config.receipts else {
         return;
     };
+    let ranks = environment::ranks(&environment::allowed(std::env::vars_os()));
     let receipt = Receipt {
         pid: state.pid,
+        rank: ranks.rank.or(ranks.local_rank),
+        started_us: state.calendar.unix_us(state.started),
+        exited_badly: reporter.trace.process.has_failed(),
         counts: reporter.counts(state),
         ended,
         trace: reporter
             .path
             .as_ref()
             .map(|path| path.to_string_lossy().into_owned()),
-        failed: !reporter.trace.failures.is_empty(),
-        unreported: state.tolerated.latest(),
+        failed: !reporter.recorded.is_empty(),
+        unreported: state.outstanding.lock().latest_tolerated.clone(),
         unwatched: if ended {
             coverage::gaps(&coverage::cuda_users())
         } else {
@@ -41,11 +45,7 @@ pub fn leave(state: &State, reporter: &Reporter, ended: bool) {
         },
     };
     // An `exec` keeps the pid, so the starting time tells the two programs apart.
-    let path = folder.join(format!(
-        "{}-{}.json",
-        state.pid,
-        state.calendar.unix_us(state.started)
-    ));
+    let path = folder.join(format!("{}-{}.json", receipt.pid, receipt.started_us));
     let staged = path.with_extension("part");
     if let Ok(json) = serde_json::to_vec(&receipt) {
         let _ = fs::write(&staged, json).and_then(|()| fs::rename(&staged, &path));

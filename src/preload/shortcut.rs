@@ -11,18 +11,22 @@ use crate::cuda::error;
 #[inline(always)]
 pub fn last_error(
     hook: &'static Hook,
+    real_address: usize,
     decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
 ) -> Option<usize> {
     thread::with(
         #[inline(always)]
         move |thread| {
-            if !(thread.is_in_program() && thread.peek(Recorder::is_carefree)) {
+            let is_routine = |recorder: &Recorder| {
+                recorder.is_carefree() && !recorder.errors.last.concern(real_address)
+            };
+            if !(thread.is_in_program() && thread.peek(is_routine)) {
                 return None;
             }
             let result = real();
             if result as i32 != error::SUCCESS {
-                record_rest(thread, hook, decode, result, false);
+                record_rest(thread, hook, real_address, decode, result, false);
             }
             Some(result)
         },
@@ -32,6 +36,7 @@ pub fn last_error(
 #[inline(always)]
 pub fn runtime_launch(
     hook: &'static Hook,
+    real_address: usize,
     function: Handle,
     decode: impl FnOnce(&mut Request),
     real: impl FnOnce() -> usize,
@@ -55,7 +60,14 @@ pub fn runtime_launch(
             if result as i32 == error::SUCCESS && thread.peek(Recorder::has_recorded_launch) {
                 return Some(result);
             }
-            Some(record_rest(thread, hook, decode, result, true))
+            Some(record_rest(
+                thread,
+                hook,
+                real_address,
+                decode,
+                result,
+                true,
+            ))
         },
     )
 }
@@ -63,6 +75,7 @@ pub fn runtime_launch(
 #[inline(always)]
 pub fn driver_launch(
     hook: &'static Hook,
+    real_address: usize,
     stream: Handle,
     launch: KernelLaunch,
     real: impl FnOnce() -> usize,
@@ -104,8 +117,9 @@ pub fn driver_launch(
                 stream,
                 work: Work::Kernel(launch),
             };
-            let status = thread
-                .record(move |recorder| recorder.finish_plain(hook, &request, plain, trouble));
+            let status = thread.record(move |recorder| {
+                recorder.finish_plain(hook, real_address, &request, plain, trouble)
+            });
             Some(super::intercept::with_status(result, status))
         },
     )
@@ -126,6 +140,7 @@ fn unusual<T>() -> Option<T> {
 fn record_rest(
     thread: &Thread,
     hook: &'static Hook,
+    real_address: usize,
     decode: impl FnOnce(&mut Request),
     result: usize,
     has_begun: bool,
@@ -133,7 +148,7 @@ fn record_rest(
     let status = thread.record(|recorder| {
         let request = &mut Request::Other;
         decode(request);
-        let mut ticket = Ticket::new(hook, request, true);
+        let mut ticket = Ticket::new(hook, real_address, request, true);
         if !has_begun {
             recorder.before(&mut ticket);
         }

@@ -7,7 +7,8 @@ use std::sync::{Mutex, OnceLock};
 
 use super::call_log::CallLog;
 use super::clock::{Calendar, Moment};
-use super::failure::{Reporter, Tolerated};
+use super::failure::Reporter;
+use super::failure::outstanding::Outstanding;
 use super::fork::Leaked;
 use super::hang::Watchdog;
 use super::recorder::allocations::Allocations;
@@ -24,6 +25,7 @@ use crate::config::{Config, Mode};
 pub struct State {
     pub config: &'static Config,
     pub pid: u32,
+    pub parent_pid: u32,
     pub calendar: Calendar,
     pub started: Moment,
     pub startup: Startup,
@@ -34,7 +36,7 @@ pub struct State {
     pub captures: Captures,
     pub graphs: Graphs,
     pub allocations: Mutex<Allocations>,
-    pub tolerated: Tolerated,
+    pub outstanding: Outstanding,
     pub reporter: Mutex<Reporter>,
     pub call_log: Option<CallLog>,
     pub watchdog: Watchdog,
@@ -93,6 +95,7 @@ impl State {
         Self {
             config,
             pid: std::process::id(),
+            parent_pid: std::os::unix::process::parent_id(),
             calendar: Calendar::new(),
             started: Moment::now(),
             startup: Startup::default(),
@@ -103,7 +106,7 @@ impl State {
             captures: Captures::default(),
             graphs: Graphs::default(),
             allocations: Mutex::default(),
-            tolerated: Tolerated::default(),
+            outstanding: Outstanding::default(),
             reporter: Mutex::default(),
             call_log: config.log_all.then(CallLog::default),
             watchdog: Watchdog::default(),

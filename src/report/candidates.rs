@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::location::python_line;
-use super::rows::is_hang;
 use super::suspects::{kernel_name, with_place};
 use super::text::{clip, number};
 use crate::diagnose::{Suspicion, suspicion};
@@ -45,7 +44,7 @@ pub fn grouped(failure: &Failure) -> Vec<Group<'_>> {
                 launches: Vec::new(),
                 what: what.clone(),
                 has_bad_pointer: false,
-                suspicion: match is_hang(failure) {
+                suspicion: match failure.is_hang() {
                     true => Suspicion::Possible,
                     false => suspicion(&launch.kernel, failure.error.code),
                 },

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::job::Job;
-use super::rows::{self, Rows};
+use super::rows::Rows;
 use super::stacks;
 use crate::trace::Trace;
 
@@ -30,17 +30,14 @@ pub fn job(job: &Job, full: bool) -> String {
         folded(&if full {
             stacks::all(root, false)
         } else {
-            leading_stacks(root)
+            leading_stacks(job)
         })
     )
 }
 
-fn leading_stacks(trace: &Trace) -> String {
-    let real = trace.failures.iter().find(|it| !rows::is_hang(it));
-    let mut text = real
-        .or(trace.failures.last())
-        .map(stacks::of_report)
-        .unwrap_or_default();
+fn leading_stacks(job: &Job) -> String {
+    let leading = job.leading_failure();
+    let mut text = leading.map(stacks::of_report).unwrap_or_default();
     if text.len() > MOST_FOLDED_BYTES {
         let last_break = memchr::memrchr(b'\n', &text.as_bytes()[..MOST_FOLDED_BYTES]);
         text.truncate(last_break.unwrap_or(0));

@@ -54,10 +54,6 @@ fn reservation(failure: &Failure) -> &'static str {
     }
 }
 
-pub fn is_hang(failure: &Failure) -> bool {
-    matches!(failure.trigger, Trigger::HangTimeout | Trigger::HangRequest)
-}
-
 pub fn exact_launch(failure: &Failure) -> Option<&Launch> {
     failure
         .suspects
@@ -95,7 +91,7 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
             .into_iter()
             .chain(diagnosis.wont_help.clone()),
     );
-    if failure.attribution == Attribution::Candidates && !is_hang(failure) {
+    if failure.attribution == Attribution::Candidates && !failure.is_hang() {
         rows.add("pin it", suspects::how_to_pin(trace, failure));
     }
     rows
@@ -130,7 +126,7 @@ pub fn error_words(failure: &Failure) -> Option<String> {
 
 fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
     let rank = rank(process).map_or(String::new(), |rank| format!(", {rank}"));
-    if is_hang(failure) {
+    if failure.is_hang() {
         let why = match failure.trigger {
             Trigger::HangRequest => "a report was asked for",
             _ => "the time-out passed",
@@ -171,7 +167,7 @@ pub fn call_label(failure: &Failure) -> &'static str {
 
 fn where_it_happened(rows: &mut Rows, failure: &Failure) {
     let call = location::of_call(&failure.call);
-    if is_hang(failure) {
+    if failure.is_hang() {
         suspects::unfinished(rows, failure, "");
         if let Some(hang) = &failure.facts.hang {
             hang::threads(rows, hang);

@@ -38,7 +38,7 @@ pub fn one_line(trace: &Trace, failure: &Failure) -> String {
 /// The error, the kernel and the line that matters. It holds nothing that differs between ranks that
 /// failed alike, such as an ordinal or a count.
 pub(super) fn gist(failure: &Failure) -> String {
-    if rows::is_hang(failure) {
+    if failure.is_hang() {
         let thread = failure
             .facts
             .hang

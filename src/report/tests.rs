@@ -352,6 +352,16 @@ fn a_native_helpers_line_comes_with_its_caller_in_another_file() {
     );
 }
 
+fn failed() -> super::job::Ending {
+    super::job::Ending {
+        failure: Some("status 1".into()),
+        checked: String::new(),
+        has_seen_all: true,
+        caveats: Vec::new(),
+        tolerated: None,
+    }
+}
+
 #[test]
 fn a_verdict_keeps_the_native_line_of_an_exact_kernel() {
     let mut trace = trace();
@@ -360,13 +370,16 @@ fn a_verdict_keeps_the_native_line_of_an_exact_kernel() {
         from(json!([{"library": "app", "function": "main", "file": "app.cu", "line": 12}]));
     let mut job = Job::default();
     job.add(trace.clone(), Path::new("t.json"));
-    assert_has(&job.verdict(false), &["in focal, from app.cu:12 in main\n"]);
+    assert_has(
+        &job.closing(&failed(), false),
+        &["in focal, from app.cu:12 in main\n"],
+    );
 
     trace.process.rank = Some(1);
     trace.failures[0].api = "cudaDeviceSynchronize".into();
     job.add(trace, Path::new("u.json"));
     assert_has(
-        &job.verdict(false),
+        &job.closing(&failed(), false),
         &[
             "in focal, from app.cu:12 in main\n",
             "in focal, seen at app.cu:12 in main\n",

@@ -152,3 +152,23 @@ choices! {
         HangRequest,
     }
 }
+
+impl Failure {
+    pub fn is_hang(&self) -> bool {
+        matches!(self.trigger, Trigger::HangTimeout | Trigger::HangRequest)
+    }
+
+    /// The program was told no, and its context lives.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self.trigger,
+            Trigger::FailedLaunch | Trigger::BadOrdinal | Trigger::Resurfaced
+        )
+    }
+
+    /// A refused launch whose output nothing else is known to have written.
+    pub fn unretried_launch(&self) -> Option<&Launch> {
+        let is_unretried = self.trigger == Trigger::FailedLaunch && !self.retried;
+        self.suspects.first().filter(|_| is_unretried)
+    }
+}

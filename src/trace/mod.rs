@@ -28,6 +28,7 @@ mod diagnosis;
 pub mod environment;
 mod facts;
 mod failure;
+pub mod journal;
 mod own_frames;
 mod process;
 #[cfg(feature = "cli")]
@@ -61,7 +62,8 @@ records! {
         pub format: u32,
         /// The version of cudatrace that wrote it.
         pub cudatrace: String,
-        /// Oldest first; the first is the root.
+        /// The first is the root, which is the one that ended the process if any did. The rest
+        /// follow oldest first.
         pub failures: Vec<Failure>,
         /// The mode in effect, which is `async` when `markers` was not available.
         pub mode: Mode,

@@ -5,6 +5,11 @@ use super::Gap;
 records! {
     pub struct Process {
         pub pid: u32,
+        pub parent_pid: u32,
+        /// When it first used CUDA, in microseconds since the Unix epoch.
+        pub started_us: u64,
+        /// When it began to exit. Absent while it runs, and when it was killed.
+        pub ended_us: Option<u64>,
         pub host: String,
         /// The executable, without arguments.
         pub program: String,
@@ -25,6 +30,8 @@ records! {
         pub confirmed: u64,
         /// Errors that only repeated a dead context's fault.
         pub echoes: u64,
+        /// Survived failures that the trace had no room for.
+        pub failures_dropped: u64,
     }
 
     /// One call, in `recent_calls` or as a line of the `--log-all` file.
@@ -58,6 +65,10 @@ records! {
     /// What each process that loaded CUDA leaves for `cudatrace run`, in a private folder.
     pub struct Receipt {
         pub pid: u32,
+        /// Or the local rank, when there is no other.
+        pub rank: Option<u32>,
+        pub started_us: u64,
+        pub exited_badly: bool,
         pub counts: Counts,
         /// False when the process was killed, so that the counts may be short.
         pub ended: bool,
@@ -73,5 +84,15 @@ records! {
     pub struct UnreportedError {
         pub api: String,
         pub code: i32,
+    }
+}
+
+impl Process {
+    pub fn has_ended(&self) -> bool {
+        self.aborted || self.exit_status.is_some()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.aborted || self.exit_status.is_some_and(|status| status != 0)
     }
 }

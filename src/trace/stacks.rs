@@ -1,24 +1,19 @@
-//! Goes through all the stacks in a trace.
+//! Goes through all the stacks of a failure.
 
-use super::{Call, PythonFrame, Trace};
+use super::{Call, Failure, PythonFrame};
 
-impl Trace {
+impl Failure {
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        let of_failures = self.failures.iter().flat_map(|failure| {
-            let facts = &failure.facts;
-            let allocations = facts.pointers.iter().flat_map(|it| &it.allocation);
-            let threads = facts.hang.iter().flat_map(|hang| &hang.threads);
-            std::iter::once(&failure.call)
-                .chain(facts.earlier.iter().map(|earlier| &earlier.call))
-                .chain(allocations.flat_map(|it| it.freed_at.iter().chain([&it.allocated_at])))
-                .chain(threads.map(|thread| &thread.call))
-        });
-        of_failures.chain(self.init.iter().map(|init| &init.call))
+        let facts = &self.facts;
+        let allocations = facts.pointers.iter().flat_map(|it| &it.allocation);
+        let threads = facts.hang.iter().flat_map(|hang| &hang.threads);
+        std::iter::once(&self.call)
+            .chain(facts.earlier.iter().map(|earlier| &earlier.call))
+            .chain(allocations.flat_map(|it| it.freed_at.iter().chain([&it.allocated_at])))
+            .chain(threads.map(|thread| &thread.call))
     }
 
-    pub fn python_frames(&self) -> impl Iterator<Item = &PythonFrame> {
-        let launches = self.failures.iter().flat_map(|failure| &failure.suspects);
-        let of_calls = self.calls().flat_map(|call| &call.python_stack);
-        of_calls.chain(launches.flat_map(|launch| &launch.python_stack))
+    pub fn launch_frames(&self) -> impl Iterator<Item = &PythonFrame> {
+        self.suspects.iter().flat_map(|launch| &launch.python_stack)
     }
 }

@@ -50,6 +50,7 @@ mod static_patching;
 mod torchrun;
 mod two_runtimes;
 mod unsynchronised;
+mod verdict;
 mod virtual_memory;
 mod waiting_work;
 mod what_is_reported;

@@ -43,7 +43,8 @@ fn trace_of(job: &Job) -> Value {
 
 #[track_caller]
 fn assert_first_call_is_seen(trace: &Value) {
-    let failure = &trace["failures"][0];
+    let failures = items(&trace["failures"]).iter();
+    let failure = failures.min_by_key(|it| it["time_us"].as_u64()).unwrap();
     assert_eq!(failure["api"], "cudaSetDevice");
     assert_eq!(failure["error"]["code"], 101);
     let caller = failure["call"]["native_stack"]

@@ -255,7 +255,7 @@ fn run_names_an_error_that_a_failed_command_seemed_to_get_over() {
     assert_eq!(closing(0), "cudatrace: 1 launch checked, no failure\n");
     assert_eq!(
         closing(1),
-        "cudatrace: 1 launch checked; the command failed, and cudaMalloc had returned \
-         out of memory (2), which the program seemed to get over\n"
+        "cudatrace: 1 launch checked; the command failed (status 1), and no CUDA call explains it\n  \
+         survived out of memory (2) from cudaMalloc\n"
     );
 }

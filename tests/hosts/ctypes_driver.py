@@ -17,5 +17,14 @@ def load(name):
     return function
 
 
-def launch(function, driver=cuda):
-    return driver.cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, None, None, None)
+def launch(function, driver=cuda, blocks=1, threads=32):
+    return driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, None, None, None)
+
+
+def allocate(size):
+    return cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size))
+
+
+def check(code):
+    if code:
+        raise RuntimeError(f"CUDA error {code}")

@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -108,6 +109,7 @@ static int take(const char *step) {
     STEP("exit") exit(number);
     STEP("_exit") _exit(number);
     STEP("abort") abort();
+    STEP("kill") raise(SIGKILL);
     STEP("assert") assert(number);
     fprintf(stderr, "no such step: %s\n", step);
     exit(99);

@@ -2,7 +2,9 @@
 
 #[allow(unsafe_code)]
 mod child;
+mod lingering;
 mod preload;
+mod receipts;
 mod settings;
 mod verdict;
 
@@ -14,7 +16,6 @@ use std::process::{Command, ExitCode};
 use super::snapshot::Snapshot;
 use super::{console, library};
 use crate::config::variable;
-use crate::trace::write::temporary_folders;
 
 const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -51,7 +52,7 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         preload::asan_options(&env::var_os("ASAN_OPTIONS").unwrap_or_default()),
     );
 
-    let receipts = private_folder();
+    let receipts = receipts::Folder::create();
     match &receipts {
         Some(folder) => command.env(variable::RECEIPTS, folder.path()),
         None => command.env_remove(variable::RECEIPTS),
@@ -75,28 +76,16 @@ pub fn main(arguments: &Arguments) -> ExitCode {
         }
     };
     if !config.quiet {
-        let after = Snapshot::of(&out);
-        let folder = receipts.as_ref().map(tempfile::TempDir::path);
-        console::tell(&verdict::of_run(
-            folder,
-            after.changed_since(&before),
-            !status.success(),
-            console::stderr_takes_colour(),
-        ));
+        let still_running = receipts.as_ref().map_or(0, lingering::count);
+        let remains = verdict::Remains {
+            status,
+            receipts: receipts.as_ref().map(receipts::Folder::receipts),
+            new_files: Snapshot::of(&out).changed_since(&before).cloned().collect(),
+            still_running,
+        };
+        console::tell(&verdict::of_run(&remains, console::stderr_takes_colour()));
     }
     // Dying by a signal runs no destructors.
     drop(receipts);
     child::end_like(status)
-}
-
-fn private_folder() -> Option<tempfile::TempDir> {
-    use std::os::unix::fs::PermissionsExt;
-
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix("cudatrace-run-")
-        .permissions(PermissionsExt::from_mode(0o700));
-    temporary_folders()
-        .iter()
-        .find_map(|folder| builder.tempdir_in(folder).ok())
 }

@@ -31,6 +31,22 @@ pub fn demangle(name: &str) -> String {
     stacker::grow(STACK_BYTES, || demangle_bounded(mangled)).unwrap_or_else(|| name.into())
 }
 
+/// A mangled name without the numbers among its template arguments, so that it is the same for all
+/// the tile sizes of one kernel.
+pub fn family(mangled: &str) -> String {
+    if mangled_part(mangled).is_none() {
+        return mangled.into();
+    }
+    // A literal is `L`, a letter for its type, and the number.
+    let parts = mangled.split('L').map(|part| {
+        let value = part.strip_prefix(['b', 'i', 'j', 'l', 'm', 'x', 'y']);
+        value.map_or(part, |it| {
+            it.trim_start_matches(|c: char| c.is_ascii_digit())
+        })
+    });
+    parts.collect::<Vec<_>>().join("L")
+}
+
 /// Skips what nvcc puts before a static kernel's name to make it unique among files.
 fn mangled_part(name: &str) -> Option<&str> {
     if name.len() > MAX_MANGLED_BYTES {

@@ -118,3 +118,14 @@ proptest! {
         prop_assert!(function_name(&name).len() <= demangle(&name).len().max(name.len()));
     }
 }
+
+#[test]
+fn tile_sizes_are_one_family() {
+    let family = super::family;
+    assert_eq!(
+        family("_Z4gemmILi128ELb0EEvPf"),
+        family("_Z4gemmILi64ELb1EEvPf")
+    );
+    assert_ne!(family("_Z4gemmIfEvPT_"), family("_Z4gemmIdEvPT_"));
+    assert_ne!(family("Layer_Li1"), family("Layer_Li2"));
+}

@@ -12,7 +12,7 @@ use crate::preload::recorder::history::Site;
 use crate::preload::recorder::lanes::Tally;
 use crate::preload::state::State;
 use crate::preload::{startup, static_runtime};
-use crate::trace::{FatbinGroup, Kernel, Library, Package, Trace, Trigger, Watched};
+use crate::trace::{Failure, FatbinGroup, Kernel, Library, Package, Trace, Trigger, Watched};
 use crate::{fatbin, host};
 
 /// Remembers what it has read, since a process may fail many times.
@@ -27,17 +27,19 @@ impl Catalogue {
         self.owners.of(Path::new(path))
     }
 
-    /// The Python packages that have a frame in any stack.
-    pub fn packages_in_stacks(&mut self, trace: &Trace) -> Vec<Package> {
-        let native = trace.calls().flat_map(|call| &call.native_stack);
-        let files: BTreeSet<_> = (trace.python_frames().map(|frame| &frame.file))
+    /// Adds the Python packages that have a frame in any stack of this failure, or of `cuInit`.
+    pub fn add_packages(&mut self, trace: &mut Trace, failure: &Failure) {
+        let calls = || failure.calls().chain(trace.init.iter().map(|it| &it.call));
+        let python = calls().flat_map(|call| &call.python_stack);
+        let native = calls().flat_map(|call| &call.native_stack);
+        let files: BTreeSet<_> = (python.chain(failure.launch_frames()).map(|it| &it.file))
             .chain(native.filter_map(|frame| frame.library.as_ref()))
             .filter(|file| file.contains("-packages/"))
             .collect();
-        let mut packages: Vec<_> = files.iter().filter_map(|it| self.package(it)).collect();
-        packages.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
-        packages.dedup();
-        packages
+        let found: Vec<_> = files.iter().filter_map(|it| self.package(it)).collect();
+        trace.packages.extend(found);
+        (trace.packages).sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        trace.packages.dedup();
     }
 
     pub fn libraries(&mut self, users: &[CudaUser], tally: &Tally) -> Vec<Library> {

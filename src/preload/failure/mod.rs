@@ -3,24 +3,34 @@
 //! At once: a fault that kills a context, a refused launch, and a bad ordinal. Only if the process
 //! then fails, or the error resurfaces: the rest. Never: the echoes of a dead context.
 
+mod ending;
 mod facts;
+mod incident;
+mod last_error;
 mod libraries;
 mod need;
+pub mod outstanding;
+mod pace;
 mod pointers;
 mod progress;
 mod publish;
+mod recorded;
+mod refusals;
+mod surroundings;
 pub mod suspects;
 mod tolerated;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use libraries::silent_failure;
-pub use publish::{Incident, Reporter, describe_process, reporter};
-pub use tolerated::{ThreadErrors, Tolerated, launched, succeeded};
+pub use ending::conclude;
+pub use incident::Incident;
+pub use outstanding::{launched, succeeded};
+pub use publish::{Reporter, catch_up, reporter};
+pub use surroundings::describe_process;
 
+use super::hooks::Hook;
 use super::hooks::request::{KernelLaunch, Registration, Request, Work};
-use super::hooks::{Hook, Layer};
 use super::recorder::Recorder;
 use super::recorder::code::Code;
 use super::recorder::contexts::Context;
@@ -28,7 +38,30 @@ use super::recorder::kernels::{Handles, Launchable};
 use super::recorder::lane::Lane;
 use super::{driver, guard};
 use crate::cuda::error;
+use crate::survival::Kind;
 use crate::trace::{Attribution, Trigger};
+use outstanding::{Details, FailureId};
+
+/// What one thread remembers of its errors.
+#[derive(Default)]
+pub struct ThreadErrors {
+    call_saw_fault: bool,
+    /// The last driver call that failed inside the present runtime call.
+    inner: Option<facts::Subject>,
+    /// The last host function that the runtime could give no handle for.
+    unresolved_kernel: usize,
+    pub last: last_error::LastErrors,
+}
+
+impl ThreadErrors {
+    #[inline]
+    pub fn begin_call(&mut self) {
+        self.call_saw_fault = false;
+        if self.inner.is_some() {
+            self.inner = None;
+        }
+    }
+}
 
 /// An error that kills a context.
 pub struct Fault<'a> {
@@ -54,6 +87,8 @@ pub struct Failed<'a> {
     pub hook: &'static Hook,
     /// The outermost call.
     pub api: &'static Hook,
+    /// The address of the function that `hook` stood for.
+    pub real: usize,
     pub request: &'a Request,
     pub code: i32,
     pub is_outermost: bool,
@@ -76,12 +111,16 @@ pub fn fault(recorder: &mut Recorder, fault: Fault) {
     };
     let current = || driver::get().and_then(|driver| state.contexts.current(driver));
     let context = fault.context.or_else(current).or(recorder.last_context);
+    let device = context.and_then(|context| context.device);
     if context.map_or(reporter.has_seen_fault, |context| {
         context.is_dead.load(Relaxed)
     }) {
+        if let Some(id) = reporter.recorded.latest_fault(device) {
+            outstanding::reopen(recorder, id, Kind::Fault { device }, fault.hook, fault.code);
+        }
         return reporter.count_echo(state);
     }
-    let site = recorder.failing_site();
+    let site = recorder.site().with_whole_stack();
     guard::heavy(|| {
         let suspects = suspects::of_fault(state, context);
         // Some drivers let a fault kill the process's other contexts too.
@@ -101,7 +140,7 @@ pub fn fault(recorder: &mut Recorder, fault: Fault) {
             fault.code,
             site,
         );
-        incident.failure.device = context.and_then(|context| context.device);
+        incident.failure.device = device;
         // Another thread's wait may have cleared this launch, and left one of its own.
         let own = fault
             .launch
@@ -113,7 +152,13 @@ pub fn fault(recorder: &mut Recorder, fault: Fault) {
                 pointers::in_launch(state, own.kernel, &own.launch, &incident.failure);
         }
         incident.failure.facts.driver_log = facts::driver_log();
-        reporter.publish(state, incident);
+        let id = FailureId::of(("fault", incident.failure.time_us));
+        let kind = Kind::Fault {
+            device: incident.failure.device,
+        };
+        let error = outstanding::error_at(&incident.site, kind, fault.hook, fault.code);
+        outstanding::open(state, error, Details::new(id, Some(incident)));
+        reporter.publish_open(state, |details| details.id == id);
     });
 }
 
@@ -141,19 +186,15 @@ pub fn failed(recorder: &mut Recorder, failed: Failed) {
         return;
     }
     match *failed.request {
-        Request::LastError { clears } => tolerated::last_error(recorder, &failed, clears),
+        Request::LastError { clears } => last_error::fetched(recorder, &failed, clears),
         Request::Queue {
             stream,
             work: work @ (Work::Kernel(_) | Work::Graph(_)),
-        } => {
-            recorder.errors.reported(code);
-            refused_launch(recorder, &failed, failed.hook.stream(stream), work);
-        }
+        } => refusals::refused_launch(recorder, &failed, failed.hook.stream(stream), work),
         Request::SelectDevice { ordinal } | Request::CreateContext { ordinal, .. }
-            if is_bad_ordinal(&failed, ordinal) =>
+            if refusals::is_bad_ordinal(&failed, ordinal) =>
         {
-            recorder.errors.reported(code);
-            bad_ordinal(recorder, &failed, ordinal);
+            refusals::bad_ordinal(recorder, &failed, ordinal)
         }
         Request::Register(Registration::Kernel { host_function, .. }) => {
             recorder.errors.unresolved_kernel = host_function;
@@ -161,84 +202,4 @@ pub fn failed(recorder: &mut Recorder, failed: Failed) {
         }
         _ => tolerated::tolerate(recorder, &failed),
     }
-}
-
-/// With no usable GPU, asking for device 0 is how a program finds that out before it falls back to
-/// the CPU. Asking for any other names a particular GPU that is not there.
-fn is_bad_ordinal(failed: &Failed, ordinal: i32) -> bool {
-    failed.code == error::INVALID_DEVICE
-        || failed.code == error::NO_DEVICE && ordinal != 0 && failed.hook.layer == Layer::Runtime
-}
-
-fn bad_ordinal(recorder: &mut Recorder, failed: &Failed, ordinal: i32) {
-    let state = recorder.state;
-    let Some(mut reporter) = reporter(state) else {
-        return;
-    };
-    if reporter.bad_ordinals.insert(ordinal) {
-        let site = recorder.failing_site();
-        guard::heavy(|| {
-            reporter.publish(
-                state,
-                facts::incident(recorder, Trigger::BadOrdinal, failed, site),
-            )
-        });
-    }
-}
-
-fn refused_launch(recorder: &mut Recorder, failed: &Failed, stream: usize, work: Work) {
-    let state = recorder.state;
-    let kernel = if let Work::Kernel(launch) = work {
-        // nvcc 13's stubs launch the null handle when they could not get their own.
-        let handles = if failed.handles == Handles::default() {
-            Handles {
-                driver: 0,
-                runtime: recorder.errors.unresolved_kernel,
-            }
-        } else {
-            failed.handles
-        };
-        Some((recorder.kernel(handles), launch))
-    } else {
-        None
-    };
-    let Some(mut reporter) = reporter(state) else {
-        return;
-    };
-    // When CUDA cannot start every launch fails alike, and none of them is to blame.
-    let is_startup = error::is_startup(failed.code);
-    let is_new = match kernel {
-        Some((kernel, _)) if !is_startup => !kernel.was_reported.swap(true, Relaxed),
-        _ => reporter.refusals.insert(failed.code),
-    };
-    if !is_new {
-        return;
-    }
-    let site = recorder.failing_site();
-    guard::heavy(|| {
-        let earlier = if is_startup {
-            state.tolerated.take(failed.code)
-        } else {
-            None
-        };
-        let mut incident = earlier
-            .unwrap_or_else(|| facts::incident(recorder, Trigger::FailedLaunch, failed, site));
-        incident.failure.trigger = Trigger::FailedLaunch;
-        if let Some((kernel, launch)) = kernel.filter(|_| !is_startup) {
-            let failure = &mut incident.failure;
-            failure.suspects = vec![suspects::refused(
-                state,
-                kernel,
-                &launch,
-                stream,
-                &incident.site,
-                failure,
-            )];
-            failure.attribution = Attribution::Exact;
-            failure.facts.code = None;
-            failure.facts.kernel_limits =
-                facts::kernel_limits(state, failed.handles.driver, failure.device);
-        }
-        reporter.publish(state, incident);
-    });
 }

@@ -1,87 +1,71 @@
 //! Turns an incident into a diagnosis, a trace on disk and a report.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{MutexGuard, TryLockError};
 use std::time::Duration;
 
-use super::libraries::{self, Catalogue};
+use super::incident::{Incident, name_unhooked_runtime_call};
+use super::libraries::Catalogue;
+use super::outstanding::{Details, FailureId};
+use super::pace::Pace;
+use super::recorded::Recorded;
 use crate::cuda::{error, mask};
-use crate::preload::clock::{self, Moment};
-use crate::preload::coverage::{self, CudaUser};
-use crate::preload::hooks::Hook;
-use crate::preload::recorder::history::{PastCall, Site};
-use crate::preload::recorder::kernels::Launchable;
 use crate::preload::recorder::lanes::Tally;
-use crate::preload::recorder::ledger::Job;
-use crate::preload::stack::{native, python};
 use crate::preload::state::State;
-use crate::preload::{guard, receipt, startup, stderr};
+use crate::preload::{clock, coverage, guard, receipt, startup, stderr};
 use crate::report::terminal;
-use crate::trace::redact::Redactor;
+use crate::trace::journal::Journal;
 use crate::trace::write::TraceFile;
-use crate::trace::{
-    self, CallRecord, Counts, ErrorCode, Failure, KernelTotal, PhysicalGpu, Process, Trace,
-    Trigger, environment,
-};
+use crate::trace::{Counts, Failure, Outcome, PhysicalGpu, Trace};
 use crate::{diagnose, host};
 
-/// A library with no code for the GPU fails for each of its kernels, so later reports are brief.
+/// An autotuner, or a library with no code for the GPU, is refused many times. So later refusals
+/// get one line, and then none. The one that ends the process is shown in full at its end.
 const FULL_REPORTS: usize = 3;
-const MOST_FAILURES: usize = 64;
-const RECENT_CALLS: usize = 200;
-const KERNEL_TOTALS: usize = 100;
-
-/// A failure whose stack has not been symbolised, and which has no diagnosis yet.
-pub struct Incident {
-    pub failure: Failure,
-    pub site: Site,
-}
-
-impl Incident {
-    pub fn new(
-        state: &State,
-        trigger: Trigger,
-        hook: Option<&Hook>,
-        code: i32,
-        site: Site,
-    ) -> Self {
-        let api = hook.map_or("", Hook::api);
-        let error = ErrorCode {
-            code,
-            name: error::name(code, api).into(),
-        };
-        let time_us = state.calendar.unix_us(Moment::now());
-        Self {
-            failure: Failure {
-                error,
-                api: api.into(),
-                trigger,
-                time_us,
-                test: (std::env::var(environment::PYTEST_VARIABLE).ok())
-                    .and_then(|value| environment::pytest_test(&value)),
-                ..Failure::default()
-            },
-            site,
-        }
-    }
-}
+const BRIEF_REPORTS: usize = 10;
 
 /// The process's trace, and what has already been said.
 #[derive(Default)]
 pub struct Reporter {
     pub has_seen_fault: bool,
-    pub bad_ordinals: HashSet<i32>,
-    /// The codes of refused launches that are not one kernel's doing.
-    pub refusals: HashSet<i32>,
-    pub resurfaced: HashSet<(&'static str, i32)>,
+    pub recorded: Recorded,
     pub(super) catalogue: Catalogue,
-    /// Not redacted.
+    /// Not redacted, and without its failures, which are in `recorded`.
     pub trace: Trace,
     pub path: Option<PathBuf>,
-    file: Option<TraceFile>,
+    pub(super) gpus: Option<Option<Vec<PhysicalGpu>>>,
+    journal: Option<Journal<FailureId>>,
     complaint: Option<String>,
-    gpus: Option<Option<Vec<PhysicalGpu>>>,
+    new_refusals: Pace<256>,
+    new_outcomes: Pace<64>,
+    shown: usize,
+    last_shown: Option<FailureId>,
+    has_said_last_word: bool,
+}
+
+/// Writes what is overdue, unless another thread is writing.
+pub fn catch_up(state: &State) {
+    if let Ok(mut reporter) = state.reporter.try_lock() {
+        catch_up_with(state, &mut reporter);
+    }
+}
+
+pub fn catch_up_with(state: &State, reporter: &mut Reporter) {
+    let errors = state.outstanding.lock();
+    let (is_stale, is_due) = (
+        errors.trace_is_stale,
+        errors.open.iter().any(|it| is_due(&it.1)),
+    );
+    drop(errors);
+    if is_due && reporter.new_refusals.allows_one() {
+        guard::heavy(|| reporter.publish_next_due(state));
+    } else if is_stale && reporter.new_outcomes.allows_one() {
+        guard::heavy(|| reporter.save(state));
+    }
+}
+
+fn is_due(details: &Details) -> bool {
+    details.unwritten.as_ref().is_some_and(Incident::is_due)
 }
 
 /// Waits for another thread's report, but not for ever: that thread may need a lock, such as the
@@ -94,26 +78,6 @@ pub fn reporter(state: &State) -> Option<MutexGuard<'_, Reporter>> {
             Err(TryLockError::WouldBlock) => None,
         }
     })?
-}
-
-pub fn describe_process(state: &State, variables: &BTreeMap<String, String>) -> Process {
-    let ranks = environment::ranks(variables);
-    Process {
-        pid: state.pid,
-        host: std::fs::read_to_string("/proc/sys/kernel/hostname")
-            .unwrap_or_default()
-            .trim()
-            .into(),
-        program: std::env::current_exe()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned(),
-        rank: ranks.rank,
-        local_rank: ranks.local_rank,
-        world_size: ranks.world_size,
-        python_version: python::version(),
-        ..Process::default()
-    }
 }
 
 impl Reporter {
@@ -148,19 +112,31 @@ impl Reporter {
         }
     }
 
+    /// False if there was none. Needs [`guard::heavy`].
+    pub fn publish_next_due(&mut self, state: &State) -> bool {
+        self.publish_open(state, is_due)
+    }
+
+    /// Writes and reports the first open error that `is_meant` accepts, unless that has been done.
     /// Needs [`guard::heavy`].
-    pub fn publish(&mut self, state: &State, Incident { mut failure, site }: Incident) {
-        let is_routine = !matches!(
-            failure.trigger,
-            Trigger::DeviceFault | Trigger::ProcessFailed
-        );
-        if self.trace.failures.len() >= MOST_FAILURES && is_routine {
-            return coverage::note(
-                format!("failures after the first {MOST_FAILURES} are not recorded"),
-                false,
-            );
+    pub fn publish_open(&mut self, state: &State, is_meant: impl Fn(&Details) -> bool) -> bool {
+        let mut errors = state.outstanding.lock();
+        let found = errors.open.iter_mut().find(|(_, it)| is_meant(it));
+        let found = found.and_then(|(_, it)| Some((it.id, it.unwritten.take()?, it.origin.take())));
+        drop(errors);
+        let Some((id, mut incident, origin)) = found else {
+            return false;
+        };
+        if let Some(origin) = origin {
+            incident.failure.facts.earlier = Some(origin.describe(incident.failure.error.code));
         }
-        if failure.trigger != Trigger::ProcessFailed {
+        self.publish(state, id, incident);
+        true
+    }
+
+    fn publish(&mut self, state: &State, id: FailureId, Incident { mut failure, site }: Incident) {
+        // NVML cannot be loaded safely at exit.
+        if !self.trace.process.has_ended() {
             self.ask_nvml(&failure);
         }
         let users = coverage::cuda_users();
@@ -181,67 +157,75 @@ impl Reporter {
                 .and_then(|library| self.catalogue.package(library));
         }
         failure.diagnosis = diagnose::diagnose(&self.trace, &failure);
-        self.trace.failures.push(failure.clone());
-        self.trace.packages = self.catalogue.packages_in_stacks(&self.trace);
+        let is_old_news = (self.recorded.failures()).any(|other| reads_alike(other, &failure));
+        self.catalogue.add_packages(&mut self.trace, &failure);
+        let file = || TraceFile::new(state.output_folder(), &self.trace.process);
+        let journal = self.journal.get_or_insert_with(|| Journal::new(file()));
+        journal.add(&self.trace, (id, &failure), self.recorded.failures());
+        self.recorded.add(id, failure, site.python);
         self.save(state);
         if let Some(log) = &state.call_log {
             log.flush(state);
         }
-
-        let is_brief =
-            self.trace.failures.len() > FULL_REPORTS && failure.trigger == Trigger::FailedLaunch;
-        state.say(&match is_brief {
-            true => terminal::one_line(&self.trace, &failure),
-            false => terminal::failure(
-                &self.trace,
-                &failure,
-                self.path.as_deref(),
-                stderr::wants_colour(),
-            ),
-        });
+        self.show(state, id, is_old_news);
     }
 
-    fn refresh(&mut self, state: &State, users: &[CudaUser]) {
-        let tally = state.lanes.tally();
-        let trace = &mut self.trace;
-        if trace.failures.is_empty() {
-            trace.format = trace::FORMAT;
-            trace.cudatrace = env!("CARGO_PKG_VERSION").into();
-            trace.machine = host::machine();
-            trace.recent_calls = recent_calls(state);
+    fn show(&mut self, state: &State, id: FailureId, is_old_news: bool) {
+        let Some(failure) = self.recorded.get(id).map(|record| &record.failure) else {
+            return;
+        };
+        if failure.is_refusal() && is_old_news {
+            return;
         }
-        trace.mode = state.mode();
-        trace.redaction = state.config.redaction;
-        trace.environment = environment::allowed(std::env::vars_os());
-        trace.process = Process {
-            exit_status: trace.process.exit_status,
-            aborted: trace.process.aborted,
-            ..describe_process(state, &trace.environment)
-        };
-        trace.machine.gpus = self.gpus.clone().flatten();
-        trace.devices = state.startup.devices();
-        trace.driver = libraries::driver(users, state);
-        trace.init = startup::first_init().map(|(mut init, addresses)| {
-            init.call.native_stack = native::symbolise(&addresses);
-            init
-        });
-        trace.libraries = self.catalogue.libraries(users, &tally);
-        let holds_runtime = |path: &str| {
-            users.iter().any(|user| {
-                user.path.as_os_str() == path
-                    && (user.is_shared_runtime || user.static_runtime.is_some())
-            })
-        };
-        trace.runtime_versions = trace
-            .libraries
-            .iter()
-            .filter(|library| holds_runtime(&library.path))
-            .filter_map(|library| library.runtime_version)
-            .collect();
-        trace.runtime_versions.sort();
-        trace.runtime_versions.dedup();
-        trace.unwatched = coverage::gaps(users);
-        trace.kernel_totals = kernel_totals(&tally);
+        self.shown += 1;
+        match self.shown.checked_sub(FULL_REPORTS + 1) {
+            Some(brief) if failure.is_refusal() => {
+                self.last_shown = None;
+                if brief < BRIEF_REPORTS {
+                    state.say(&terminal::one_line(&self.trace, failure));
+                } else if brief == BRIEF_REPORTS {
+                    state.say("cudatrace: further refusals go only to the trace\n");
+                }
+            }
+            _ => self.show_in_full(state, id),
+        }
+    }
+
+    fn show_in_full(&mut self, state: &State, id: FailureId) {
+        if let Some(record) = self.recorded.get(id) {
+            (record.was_shown_in_full, self.last_shown) = (true, Some(id));
+            let (path, colour) = (self.path.as_deref(), stderr::wants_colour());
+            state.say(&terminal::failure(
+                &self.trace,
+                &record.failure,
+                path,
+                colour,
+            ));
+        }
+    }
+
+    /// The last report on the screen must be why the process ended. `run` adds its own last word.
+    pub fn say_last_word(&mut self, state: &State) {
+        if !self.trace.process.has_failed() || std::mem::replace(&mut self.has_said_last_word, true)
+        {
+            return;
+        }
+        let root = self.recorded.root();
+        match root.filter(|root| root.failure.outcome == Outcome::Fatal) {
+            Some(root) => {
+                let is_on_screen = root.was_shown_in_full
+                    && (self.last_shown == Some(root.id) || !root.failure.is_refusal());
+                let id = root.id;
+                if !is_on_screen {
+                    self.show_in_full(state, id);
+                }
+            }
+            None if self.shown > 0 && state.config.receipts.is_none() => state.say(
+                "cudatrace: the process failed, and no CUDA call explains it: \
+                 it had got past what is reported above\n",
+            ),
+            None => {}
+        }
     }
 
     pub fn counts(&self, state: &State) -> Counts {
@@ -249,21 +233,20 @@ impl Reporter {
         Counts {
             launches: totals.launches,
             confirmed,
+            failures_dropped: self.recorded.dropped,
             ..self.trace.counts
         }
     }
 
     /// Needs [`guard::heavy`].
     pub fn save(&mut self, state: &State) {
-        if self.trace.failures.is_empty() {
-            return;
-        }
+        let tally = state.lanes.tally();
+        (self.recorded).update(&mut state.outstanding.lock(), &self.trace.process, &tally);
         self.trace.counts = self.counts(state);
-        let redacted = Redactor::for_this_process(state.config.redaction).trace(&self.trace);
-        let saved = self
-            .file
-            .get_or_insert_with(|| TraceFile::new(state.output_folder(), &self.trace.process))
-            .save(&redacted);
+        let Some(journal) = &mut self.journal else {
+            return;
+        };
+        let saved = journal.save(&self.trace, &self.recorded.in_order());
         // Said even when quiet: otherwise the trace would be lost without a word.
         if let Some(complaint) = saved
             .complaint
@@ -280,95 +263,8 @@ impl Reporter {
     }
 }
 
-/// Most of the runtime's functions are not hooked, but when one of them is behind a driver call it
-/// is there on the stack.
-fn name_unhooked_runtime_call(failure: &mut Failure, users: &[CudaUser]) {
-    let stack = &failure.call.native_stack;
-    let library = stack.last().and_then(|frame| frame.library.as_deref());
-    let is_runtime = |user: &CudaUser| {
-        library.is_some_and(|library| user.path.as_os_str() == library)
-            && (user.is_shared_runtime || user.static_runtime.is_some())
-    };
-    if error::is_runtime_api(&failure.api) || !users.iter().any(is_runtime) {
-        return;
-    }
-    let is_api = |name: &&str| {
-        name.strip_prefix("cuda").is_some_and(|rest| {
-            rest.starts_with(char::is_uppercase) && !rest.contains(['(', ':', '<'])
-        })
-    };
-    let in_runtime = stack
-        .iter()
-        .rev()
-        .take_while(|frame| frame.library.as_deref() == library);
-    if let Some(name) = in_runtime
-        .filter_map(|frame| frame.function.as_deref())
-        .find(is_api)
-    {
-        let api = name.split('_').next().unwrap_or(name).to_owned();
-        failure.error.name = error::name(failure.error.code, &api).into();
-        failure.facts.driver_api = Some(std::mem::replace(&mut failure.api, api));
-    }
-}
-
-fn recent_calls(state: &State) -> Vec<CallRecord> {
-    let mut calls: Vec<_> = state
-        .threads
-        .all()
-        .iter()
-        .flat_map(|log| log.recent())
-        .map(|call| (call, None))
-        .collect();
-    for lane in state.lanes.all() {
-        let books = lane.books();
-        calls.extend(books.ledger.latest().map(|operation| {
-            let kernel = if let Job::Kernel(kernel) = operation.job {
-                Some((kernel, operation.shape))
-            } else {
-                None
-            };
-            let (stream, device) = (Some(lane.stream), lane.context.device);
-            let call = PastCall {
-                hook: operation.hook,
-                time: operation.begun,
-                thread: lane.thread,
-                result: 0,
-                kernel,
-                stream,
-                device,
-            };
-            (call, Some(operation.number <= books.ledger.done()))
-        }));
-    }
-    calls.sort_by_key(|(call, _)| call.time);
-    let mut names = HashMap::new();
-    let mut name = |kernel: &'static Launchable| {
-        names
-            .entry(std::ptr::from_ref(kernel))
-            .or_insert_with(|| kernel.name())
-            .clone()
-    };
-    let newest = &calls[calls.len().saturating_sub(RECENT_CALLS)..];
-    newest
-        .iter()
-        .map(|(call, finished)| CallRecord {
-            finished: *finished,
-            ..call.record(&state.calendar, &mut name)
-        })
-        .collect()
-}
-
-fn kernel_totals(tally: &Tally) -> Vec<KernelTotal> {
-    let mut totals: Vec<_> = tally.totals.kernels().collect();
-    totals.sort_by_key(|(_, launches)| std::cmp::Reverse(*launches));
-    let describe = |(kernel, launches): &(&Launchable, u64)| KernelTotal {
-        name: kernel.name(),
-        library: kernel.code.library.clone(),
-        launches: *launches,
-    };
-    totals
-        .into_iter()
-        .take(KERNEL_TOTALS)
-        .map(describe)
-        .collect()
+/// The same kernel, or none, refused for the same reason.
+fn reads_alike(one: &Failure, other: &Failure) -> bool {
+    let kernels = [one, other].map(|it| it.suspects.first().map(|launch| &launch.kernel.mangled));
+    kernels[0] == kernels[1] && one.diagnosis.summary == other.diagnosis.summary
 }

@@ -105,20 +105,20 @@ fn in_general<const N: usize>(hook: &'static Hook, real: usize, given: [usize; N
 entry! {
     fn any(a b c d e f g h i j k l m n; hook, real) {
         let decode = decoder(hook, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
-        intercept::call(hook, decode, move || forward!(real, a b c d e f g h i j k l m n))
+        intercept::call(hook, real, decode, move || forward!(real, a b c d e f g h i j k l m n))
     }
 }
 
 entry! {
     fn last_error(; hook, real) {
-        shortcut::last_error(hook, decoder(hook, []), move || forward!(real,)).unwrap_or_else(move || in_general(hook, real, []))
+        shortcut::last_error(hook, real, decoder(hook, []), move || forward!(real,)).unwrap_or_else(move || in_general(hook, real, []))
     }
 }
 
 entry! {
     fn runtime_launch(function b c d e f g h; hook, real) {
         let words = [function, b, c, d, e, f, g, h];
-        shortcut::runtime_launch(hook, function, decoder(hook, words), move || forward!(real, function b c d e f g h))
+        shortcut::runtime_launch(hook, real, function, decoder(hook, words), move || forward!(real, function b c d e f g h))
             .unwrap_or_else(move || in_general(hook, real, words))
     }
 }
@@ -126,7 +126,7 @@ entry! {
 entry! {
     fn driver_launch(function x y z bx by bz shared stream arguments extra; hook, real) {
         let launch = KernelLaunch { function, shape: table::shape([x, y, z], [bx, by, bz], shared), arguments, extra };
-        shortcut::driver_launch(hook, stream, launch, move || forward!(real, function x y z bx by bz shared stream arguments extra))
+        shortcut::driver_launch(hook, real, stream, launch, move || forward!(real, function x y z bx by bz shared stream arguments extra))
             .unwrap_or_else(move || in_general(hook, real, [function, x, y, z, bx, by, bz, shared, stream, arguments, extra]))
     }
 }

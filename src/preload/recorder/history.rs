@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::code::Code;
@@ -30,6 +30,14 @@ pub struct Site {
 }
 
 impl Site {
+    /// Only while the call is still on this thread's stack.
+    pub fn with_whole_stack(self) -> Self {
+        Self {
+            whole_python: Some(Box::new(python::current())),
+            ..self
+        }
+    }
+
     pub fn python_stack(&self) -> PythonStack {
         self.whole_python
             .as_deref()
@@ -108,6 +116,8 @@ pub struct ThreadLog {
     /// The address of the outermost hook that the thread is in, or 0.
     hook: AtomicUsize,
     calls: AtomicU64,
+    /// An error is open, or may be, so this thread's successful calls say whether it was survived.
+    pub must_show_successes: AtomicBool,
     pub blocking: Mutex<Blocking>,
     /// Calls that queue work are in the lanes instead.
     recent: Mutex<VecDeque<PastCall>>,
@@ -184,11 +194,16 @@ impl Threads {
                 log
             });
         log.thread.store(thread, Release);
+        log.must_show_successes.store(true, Relaxed);
         log
     }
 
     pub fn all(&self) -> Vec<&'static ThreadLog> {
         lock(&self.0).clone()
+    }
+
+    pub fn is_alive(&self, thread: u32) -> bool {
+        (lock(&self.0).iter()).any(|log| log.thread.load(Acquire) == thread)
     }
 
     pub fn any_alive(&self) -> bool {

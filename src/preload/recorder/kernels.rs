@@ -30,7 +30,7 @@ const COLLECTIVES: &[&str] = &[
 
 /// A kernel that has been launched. It outlives its handles, and is never freed.
 pub struct Launchable {
-    mangled: String,
+    pub mangled: String,
     pub code: Code,
     /// Counts from 1, and tells kernels apart when their names are not known.
     pub number: usize,
@@ -38,7 +38,6 @@ pub struct Launchable {
     /// It matches the pattern that narrows `sync` mode, or there is none.
     pub is_selected: bool,
     pub has_timed_out: AtomicBool,
-    pub was_reported: AtomicBool,
     /// The offset and size of each argument, where the driver can tell.
     pub parameters: OnceLock<Vec<[usize; 2]>>,
 }
@@ -385,7 +384,6 @@ impl Kernels {
             code,
             number: *count,
             has_timed_out: AtomicBool::new(false),
-            was_reported: AtomicBool::new(false),
             parameters: layout.map(OnceLock::from).unwrap_or_default(),
         }));
         namesakes.push(kernel);

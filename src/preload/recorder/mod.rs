@@ -33,7 +33,7 @@ use super::guard;
 use super::hooks::request::{Handle, Request, Work};
 use super::hooks::{Hook, Layer};
 use super::stack::native;
-use super::stack::python::{self, Walker};
+use super::stack::python::Walker;
 use super::state::State;
 use crate::cuda::error;
 use bookkeeping::Pending;
@@ -50,7 +50,8 @@ pub struct Recorder {
     pub thread: u32,
     pub last_context: Option<&'static Context>,
     pub errors: ThreadErrors,
-    log: &'static ThreadLog,
+    pub started: Moment,
+    pub log: &'static ThreadLog,
     walker: Walker,
     kernels: KernelCache,
     /// By current context and stream.
@@ -80,6 +81,8 @@ struct Outermost {
 /// Carries what was learnt before the real call over to after it.
 pub struct Ticket<'a> {
     hook: &'static Hook,
+    /// The address of the function that the hook stands for.
+    real: usize,
     request: &'a Request,
     is_outermost: bool,
     in_call: Option<InCall>,
@@ -89,9 +92,10 @@ pub struct Ticket<'a> {
 
 impl<'a> Ticket<'a> {
     #[inline(always)]
-    pub fn new(hook: &'static Hook, request: &'a Request, is_outermost: bool) -> Self {
+    pub fn new(hook: &'static Hook, real: usize, request: &'a Request, is_outermost: bool) -> Self {
         Self {
             hook,
+            real,
             request,
             is_outermost,
             in_call: None,
@@ -108,6 +112,7 @@ impl Recorder {
             thread,
             last_context: None,
             errors: ThreadErrors::default(),
+            started: Moment::now(),
             log: state.threads.claim(thread),
             walker: Walker::default(),
             kernels: KernelCache::default(),
@@ -187,6 +192,9 @@ impl Recorder {
                 result = self.finish_work(ticket, ticket.hook.stream(*stream), work, result);
             }
         }
+        if let (Request::LastError { .. }, error::SUCCESS) = (ticket.request, result) {
+            self.errors.last.found_none(ticket.real);
+        }
         let is_routine = result == error::SUCCESS
             && ticket.pending.is_none()
             && !(ticket.is_outermost
@@ -200,7 +208,7 @@ impl Recorder {
     /// A call that succeeds and changes nothing needs no attention.
     #[inline(always)]
     pub fn is_carefree(&self) -> bool {
-        !self.logs_all && !self.errors.any_outstanding()
+        !self.logs_all && !self.log.must_show_successes.load(Relaxed)
     }
 
     /// For work off the hot path, whose driver calls may be cancellation points.
@@ -224,13 +232,14 @@ impl Recorder {
             self.remember(hook, request, result);
         }
         if result == error::SUCCESS {
-            if is_outermost && self.errors.any_outstanding() {
+            if is_outermost && self.log.must_show_successes.load(Relaxed) {
                 failure::succeeded(self, hook, request, self.outermost.queued.is_some());
             }
         } else if result != error::NOT_READY {
             let failed = Failed {
                 hook,
                 api: self.api(hook),
+                real: ticket.real,
                 request,
                 code: result,
                 is_outermost,
@@ -324,9 +333,9 @@ impl Recorder {
     }
 
     #[inline]
-    fn launched(&mut self) {
-        if self.errors.any_outstanding() {
-            failure::launched(self);
+    fn launched(&mut self, hook: &'static Hook, job: &ledger::Job) {
+        if self.log.must_show_successes.load(Relaxed) {
+            self.shielded(|recorder| failure::launched(recorder, hook, job));
         }
     }
 
@@ -334,13 +343,6 @@ impl Recorder {
         Site {
             native: native::capture(),
             ..self.python_site()
-        }
-    }
-
-    pub fn failing_site(&mut self) -> Site {
-        Site {
-            whole_python: Some(Box::new(python::current())),
-            ..self.site()
         }
     }
 

@@ -136,6 +136,7 @@ impl Recorder {
     pub fn finish_plain(
         &mut self,
         hook: &'static Hook,
+        real: usize,
         request: &Request,
         plain: Plain,
         result: Result<Outcome, i32>,
@@ -151,7 +152,7 @@ impl Recorder {
             return result.err().unwrap_or(error::SUCCESS);
         };
         let queued = Queued::in_lane(Job::Kernel(plain.kernel), lane, plain.number, plain.status);
-        let mut ticket = Ticket::new(hook, request, plain.in_call.is_some());
+        let mut ticket = Ticket::new(hook, real, request, plain.in_call.is_some());
         match result {
             Ok(outcome) => self.shielded(|recorder| {
                 let result = recorder.wait_ended(recorder.api(hook), &queued, work, outcome);

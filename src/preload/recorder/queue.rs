@@ -195,7 +195,7 @@ impl Recorder {
     ) -> i32 {
         let state = self.state;
         if queued.job.is_launch() {
-            self.launched();
+            self.launched(hook, &queued.job);
         }
         let (Some(driver), Some((lane, number))) = (driver::get(), &queued.place) else {
             if queued.status == Status::Capturing {

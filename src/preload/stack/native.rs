@@ -1,6 +1,8 @@
 //! Native stacks: cheap to capture, and named only when something has failed.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, c_void};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -11,7 +13,7 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 use super::loaded::{self, Object};
 use crate::cuda::kernel_name;
 use crate::preload::elf_file::{self, ElfFile};
-use crate::preload::fork;
+use crate::preload::fork::{self, Leaked};
 use crate::preload::memory::PAGE_SIZE;
 use crate::trace::NativeFrame;
 
@@ -28,8 +30,13 @@ const LARGEST_COMPRESSED_DEBUG_INFO: u64 = 64 << 20;
 /// on first use. Nobody waits for this lock, so a fork that leaves it held costs only source lines.
 static DEBUG_INFO_CACHE: Mutex<Option<Vec<Object>>> = Mutex::new(None);
 
+/// A program that fails again and again does so from a few places. Nobody waits for this lock
+/// either.
+static NAMED: Mutex<BTreeMap<usize, (Object, Vec<NativeFrame>)>> = Mutex::new(BTreeMap::new());
+const MOST_NAMED: usize = 2048;
+
 /// Return addresses, innermost first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Addresses(Vec<usize>);
 
 impl Addresses {
@@ -38,10 +45,24 @@ impl Addresses {
     }
 }
 
+/// Without this library's own frames.
 pub fn capture() -> Addresses {
+    static OWN_CODE: Leaked<Range<usize>> = Leaked::new();
+    let own_code = OWN_CODE.get_or_make(|| {
+        let here = capture as fn() -> Addresses as usize;
+        let mut objects = loaded::objects().into_iter();
+        objects
+            .find(|it| it.contains(here))
+            .map_or(0..0, |it| it.span)
+    });
+    capture_without(own_code)
+}
+
+#[inline(always)]
+fn capture_without(own_code: &Range<usize>) -> Addresses {
     let mut addresses = Vec::with_capacity(MOST_FRAMES);
     callers(|address| {
-        addresses.push(address);
+        addresses.extend(Some(address).filter(|address| !own_code.contains(address)));
         addresses.len() < MOST_FRAMES
     });
     // One is kept for every live allocation.
@@ -62,13 +83,8 @@ pub fn callers(mut visit: impl FnMut(usize) -> bool) {
     unsafe { backtrace::trace_unsynchronized(each) };
 }
 
-/// Innermost last, without this library's frames. Needs a large stack.
-pub fn symbolise(addresses: &Addresses) -> Vec<NativeFrame> {
-    let own_code = symbolise as fn(&Addresses) -> Vec<NativeFrame> as usize;
-    symbolise_without(&addresses.0, own_code)
-}
-
-fn symbolise_without(addresses: &[usize], hidden: usize) -> Vec<NativeFrame> {
+/// Innermost last. Needs a large stack.
+pub fn symbolise(Addresses(addresses): &Addresses) -> Vec<NativeFrame> {
     let unknown = |&address: &usize| NativeFrame {
         offset: address as u64,
         ..NativeFrame::default()
@@ -78,15 +94,21 @@ fn symbolise_without(addresses: &[usize], hidden: usize) -> Vec<NativeFrame> {
         .map(|address| vec![unknown(address)])
         .collect();
     let objects = loaded::objects();
-    let mut cache = DEBUG_INFO_CACHE.try_lock().ok();
+    let (mut cache, mut named) = (DEBUG_INFO_CACHE.try_lock().ok(), NAMED.try_lock().ok());
 
     // An object at a time, so that each file is read once.
     for object in &objects {
         let (slots, inside): (Vec<_>, Vec<usize>) = (frames.iter_mut().zip(addresses))
             .filter(|&(_, &address)| object.contains(address))
+            .filter_map(|(slot, address)| {
+                match named.as_ref().and_then(|named| named.get(address)) {
+                    Some((holder, known)) if holder == object => slot.clone_from(known),
+                    _ => return Some((slot, address)),
+                }
+                None
+            })
             .unzip();
-        if inside.is_empty() || object.contains(hidden) {
-            slots.into_iter().for_each(Vec::clear);
+        if inside.is_empty() {
             continue;
         }
         let (library, file) = open(object);
@@ -114,6 +136,9 @@ fn symbolise_without(addresses: &[usize], hidden: usize) -> Vec<NativeFrame> {
             } else {
                 vec![plain]
             };
+            if let Some(named) = named.as_mut().filter(|named| named.len() < MOST_NAMED) {
+                named.insert(address, (object.clone(), slot.clone()));
+            }
         }
     }
     frames.into_iter().flatten().rev().collect()
@@ -222,13 +247,13 @@ mod tests {
 
     #[inline(always)]
     fn inlined_callee() -> (Addresses, u32) {
-        (capture(), line!())
+        (capture_without(&(0..0)), line!())
     }
 
     #[test]
     fn frames_have_names_and_lines_and_ours_can_be_left_out() {
         let ((addresses, inner_line), outer_line) = (inlined_callee(), line!());
-        let frames = symbolise_without(&addresses.0, 0);
+        let frames = symbolise(&addresses);
         let is_callee = |frame: &NativeFrame| {
             frame
                 .function
@@ -254,7 +279,7 @@ mod tests {
             std::env::current_exe().unwrap().to_str()
         );
 
-        let others = symbolise(&addresses);
+        let others = symbolise(&capture());
         assert!(!others.is_empty());
         assert!(others.iter().all(|frame| frame.library != inner.library));
     }

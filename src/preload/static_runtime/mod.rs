@@ -8,6 +8,7 @@ mod patch;
 mod prologue;
 mod symbols;
 
+use std::ops::Range;
 use std::path::Path;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
@@ -15,6 +16,7 @@ use object::LittleEndian as LE;
 use object::elf::{SHN_UNDEF, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::elf_file::{self, ElfFile};
+use super::fork::Inherited;
 use crate::cuda::Version;
 use symbols::Found;
 
@@ -22,6 +24,15 @@ use symbols::Found;
 const REGISTRATION: &str = "__cudaRegisterFatBinary";
 /// A lone function with a runtime's name is somebody's helper.
 const FEWEST_FUNCTIONS: usize = 2;
+
+/// Where the first instructions of each patched runtime's functions were moved to.
+pub static TRAMPOLINES: Inherited<Vec<Range<usize>>> = Inherited::new();
+
+/// The start of the patched runtime's trampolines that hold `address`.
+pub fn trampolines_holding(address: usize) -> Option<usize> {
+    let all = TRAMPOLINES.lock();
+    Some(all.iter().find(|range| range.contains(&address))?.start)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {

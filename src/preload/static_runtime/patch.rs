@@ -64,7 +64,9 @@ pub fn apply(
 
     let forbidden = |error| format!("this system does not let a program change its code: {error}");
     if !jumps.is_empty() {
+        let range = trampolines.start..trampolines.start + contents.len();
         trampolines.seal(&contents).map_err(forbidden)?;
+        super::TRAMPOLINES.lock().push(range);
     }
     for (done, jump) in jumps.iter().enumerate() {
         // SAFETY: the function is in a read and execute segment, and the caller of `watch` keeps

@@ -79,6 +79,13 @@ impl Job {
         self
     }
 
+    /// Puts a launcher in front of the command.
+    pub fn started_by(mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let words = words.into_iter().map(|word| word.as_ref().into());
+        self.command.splice(..0, words);
+        self
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self

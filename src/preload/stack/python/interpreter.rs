@@ -26,6 +26,8 @@ pub struct Discovery {
 
 pub struct Interpreter {
     pub layout: &'static Layout,
+    /// The address of `None`.
+    pub none: usize,
     code_type: usize,
     is_initialized: extern "C" fn() -> c_int,
     this_thread: extern "C" fn() -> usize,
@@ -132,6 +134,7 @@ fn attach(layout: &'static Layout) -> Option<Interpreter> {
     let python = unsafe {
         Interpreter {
             layout,
+            none: symbol(c"_Py_NoneStruct")?,
             code_type: symbol(c"PyCode_Type")?,
             is_initialized: symbol(c"Py_IsInitialized")?,
             this_thread: symbol(c"PyGILState_GetThisThreadState")?,
@@ -155,7 +158,7 @@ fn attach(layout: &'static Layout) -> Option<Interpreter> {
 ///
 /// # Safety
 /// `T` is pointer-sized, and right for the symbol.
-unsafe fn symbol<T>(name: &CStr) -> Option<T> {
+pub unsafe fn symbol<T>(name: &CStr) -> Option<T> {
     // SAFETY: the name is a C string, and the caller vouches for the type.
     unsafe {
         let address: *mut c_void = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());

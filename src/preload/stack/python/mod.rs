@@ -4,6 +4,7 @@
 //! and lines are copied the first time that a position is seen, so a [`StackId`] outlives the code
 //! that it came from, and stays good in a forked child.
 
+pub mod exceptions;
 mod interner;
 mod interpreter;
 mod lifetimes;
@@ -19,6 +20,7 @@ use readers::Unchecked;
 use waiting::Waiting;
 
 use crate::python::frames::{self, Callers, Position};
+use crate::survival::PythonState;
 use crate::trace::PythonFrame;
 
 /// Beyond this many frames a stack's outer end is not looked for.
@@ -30,6 +32,10 @@ pub struct StackId(u32);
 
 impl StackId {
     const FROM_WAITING_THREAD: u32 = 1 << 31;
+
+    pub fn is_of_waiting_thread(self) -> bool {
+        self.0 & Self::FROM_WAITING_THREAD != 0
+    }
 
     fn own(node: tables::Node) -> Self {
         Self(node.0)
@@ -184,6 +190,21 @@ pub fn resolve(id: StackId) -> PythonStack {
     PythonStack {
         from_waiting_thread: id.0 & StackId::FROM_WAITING_THREAD != 0 && !frames.is_empty(),
         frames,
+    }
+}
+
+/// The calling thread's state, given the stack that it has just captured.
+pub fn state(stack: StackId) -> PythonState {
+    if stack == StackId::default() || stack.is_of_waiting_thread() {
+        return PythonState::default();
+    }
+    let outermost = tables::outermost(tables::Node(stack.0));
+    PythonState {
+        has_frames: true,
+        handling: exceptions::handled(),
+        // A stack that has lost its outer end gets the benefit of the doubt.
+        in_main_module: outermost
+            .is_none_or(|source| matches!(source.function, "<module>" | "_run_module_as_main")),
     }
 }
 

@@ -171,6 +171,10 @@ impl Node {
     }
 }
 
+pub fn outermost(node: Node) -> Option<&'static Source> {
+    node.sites().last()?.source()
+}
+
 /// Innermost last.
 pub fn frames(node: Node) -> Vec<PythonFrame> {
     let frame_of = |source: &Source| frame(source.file.into(), source.function.into(), source.line);

@@ -1,0 +1,59 @@
+//! Chooses the verdict as the process ends.
+
+use super::Reporter;
+use super::libraries::silent_failure;
+use super::need::{Need, simply_has_no_gpu};
+use super::outstanding::{self, Details, FailureId};
+use crate::cuda::error;
+use crate::preload::stack::python;
+use crate::preload::state::State;
+use crate::survival::{Kind, OpenError, PythonState};
+
+/// The process's exit status is already in the trace. Needs [`crate::preload::guard::heavy`].
+pub fn conclude(state: &State, reporter: &mut Reporter) {
+    let mut errors = state.outstanding.lock();
+    errors.has_ended = true;
+    if let Some(uncaught) = python::exceptions::uncaught() {
+        let closed = errors.open.rule_out_by(uncaught, state.pid);
+        errors.note_closed(closed);
+    }
+    errors.close(has_fallen_back_to_the_cpu);
+    drop(errors);
+
+    while reporter.publish_next_due(state) {}
+    if reporter.trace.process.has_failed() {
+        publish_verdict(state, reporter);
+    }
+    reporter.save(state);
+    reporter.say_last_word(state);
+}
+
+fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
+    match error.kind {
+        Kind::BadOrdinal => details.seen_at.is_long_past(),
+        Kind::Tolerated { .. } if error::is_startup(error.code) => {
+            details.need == Need::Asks && simply_has_no_gpu(error.code)
+                || details.need <= Need::Looks && details.seen_at.is_long_past()
+        }
+        _ => false,
+    }
+}
+
+/// A tolerated error, or one that no call was seen to return, is not in the trace yet.
+fn publish_verdict(state: &State, reporter: &mut Reporter) {
+    let likeliest = (state.outstanding.lock().open)
+        .likeliest(|error, _| error.kind != Kind::Hang)
+        .map(|(_, details)| details.id);
+    let verdict = likeliest.or_else(|| {
+        let (id, incident) = (FailureId::of("silent"), silent_failure(state, reporter)?);
+        let kind = Kind::Tolerated {
+            may_be_a_trial: false,
+        };
+        let error = OpenError::new(kind, error::SUCCESS, "", 0, PythonState::default());
+        outstanding::open(state, error, Details::new(id, Some(incident)));
+        Some(id)
+    });
+    if let Some(verdict) = verdict {
+        reporter.publish_open(state, |details| details.id == verdict);
+    }
+}

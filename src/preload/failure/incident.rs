@@ -1,0 +1,80 @@
+//! A failure on its way into the trace.
+
+use crate::cuda::error;
+use crate::preload::clock::Moment;
+use crate::preload::coverage::CudaUser;
+use crate::preload::hooks::Hook;
+use crate::preload::recorder::history::Site;
+use crate::preload::state::State;
+use crate::trace::{ErrorCode, Failure, Trigger, environment};
+
+/// A failure whose stack has not been symbolised, and which has no diagnosis yet.
+pub struct Incident {
+    pub failure: Failure,
+    pub site: Site,
+}
+
+impl Incident {
+    pub fn new(
+        state: &State,
+        trigger: Trigger,
+        hook: Option<&Hook>,
+        code: i32,
+        site: Site,
+    ) -> Self {
+        let api = hook.map_or("", Hook::api);
+        let error = ErrorCode {
+            code,
+            name: error::name(code, api).into(),
+        };
+        let time_us = state.calendar.unix_us(Moment::now());
+        Self {
+            failure: Failure {
+                error,
+                api: api.into(),
+                trigger,
+                time_us,
+                test: (std::env::var(environment::PYTEST_VARIABLE).ok())
+                    .and_then(|value| environment::pytest_test(&value)),
+                ..Failure::default()
+            },
+            site,
+        }
+    }
+
+    /// It goes into the trace whether or not the process fails.
+    pub fn is_due(&self) -> bool {
+        self.failure.trigger != Trigger::ProcessFailed
+    }
+}
+
+/// Most of the runtime's functions are not hooked, but when one of them is behind a driver call it
+/// is there on the stack.
+pub fn name_unhooked_runtime_call(failure: &mut Failure, users: &[CudaUser]) {
+    let stack = &failure.call.native_stack;
+    let library = stack.last().and_then(|frame| frame.library.as_deref());
+    let is_runtime = |user: &CudaUser| {
+        library.is_some_and(|library| user.path.as_os_str() == library)
+            && (user.is_shared_runtime || user.static_runtime.is_some())
+    };
+    if error::is_runtime_api(&failure.api) || !users.iter().any(is_runtime) {
+        return;
+    }
+    let is_api = |name: &&str| {
+        name.strip_prefix("cuda").is_some_and(|rest| {
+            rest.starts_with(char::is_uppercase) && !rest.contains(['(', ':', '<'])
+        })
+    };
+    let in_runtime = stack
+        .iter()
+        .rev()
+        .take_while(|frame| frame.library.as_deref() == library);
+    if let Some(name) = in_runtime
+        .filter_map(|frame| frame.function.as_deref())
+        .find(is_api)
+    {
+        let api = name.split('_').next().unwrap_or(name).to_owned();
+        failure.error.name = error::name(failure.error.code, &api).into();
+        failure.facts.driver_api = Some(std::mem::replace(&mut failure.api, api));
+    }
+}

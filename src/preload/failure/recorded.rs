@@ -1,0 +1,152 @@
+//! The failures that the trace holds: which are kept, what became of each, and which is the root.
+
+use std::collections::HashMap;
+
+use super::outstanding::{Errors, FailureId, NextLaunch};
+use crate::cuda::kernel_name;
+use crate::preload::recorder::lanes::Tally;
+use crate::preload::stack::python::StackId;
+use crate::trace::{Cause, Failure, Outcome, Process, Trigger};
+
+const MOST_FAILURES: usize = 64;
+
+pub struct Record {
+    pub id: FailureId,
+    pub failure: Failure,
+    pub was_shown_in_full: bool,
+    stack: StackId,
+    /// For a refused launch: how often such a kernel had been launched by then.
+    launches_before: Option<u64>,
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Recorded {
+    records: Vec<Record>,
+    pub dropped: u64,
+    root: Option<FailureId>,
+}
+
+impl Recorded {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.records.iter().map(|record| &record.failure)
+    }
+
+    pub fn get(&mut self, id: FailureId) -> Option<&mut Record> {
+        self.records.iter_mut().find(|record| record.id == id)
+    }
+
+    /// False if the failure is not here.
+    pub fn note_repeat(&mut self, id: FailureId) -> bool {
+        let forget_retry =
+            |it: &mut Record| (it.failure.retried, it.launches_before) = (false, None);
+        self.get(id).map(forget_retry).is_some()
+    }
+
+    pub fn add(&mut self, id: FailureId, failure: Failure, stack: StackId) {
+        self.records.retain(|record| record.id != id);
+        self.records.push(Record {
+            id,
+            failure,
+            was_shown_in_full: false,
+            stack,
+            launches_before: None,
+        });
+    }
+
+    /// Settles each failure's outcome, and then drops what there is no room for.
+    pub fn update(&mut self, errors: &mut Errors, process: &Process, tally: &Tally) {
+        self.root = if process.has_ended() && !process.has_failed() {
+            let is_fault = |it: &&Record| it.failure.trigger == Trigger::DeviceFault;
+            self.records.iter().find(is_fault).map(|record| record.id)
+        } else {
+            let root = errors.open.likeliest(|_, it| it.unwritten.is_none());
+            root.map(|(_, details)| details.id)
+        };
+        for Record { id, failure, .. } in &mut self.records {
+            let is_mere_snapshot = failure.is_hang() && failure.diagnosis.cause != Cause::Hang;
+            failure.outcome = match errors.is_open(*id) {
+                true if !process.has_ended() => Outcome::Open,
+                true if failure.trigger == Trigger::DeviceFault => Outcome::Fatal,
+                true if self.root == Some(*id) && !is_mere_snapshot => Outcome::Fatal,
+                _ => Outcome::Survived,
+            };
+        }
+        self.find_retries(&std::mem::take(&mut errors.next_launches), tally);
+        self.dropped += std::mem::take(&mut errors.never_written);
+        errors.trace_is_stale = false;
+        while self.records.len() > MOST_FAILURES {
+            self.drop_least_useful();
+        }
+    }
+
+    /// An autotuner launches the kernel again with other constants, or launches the next candidate
+    /// from the same line.
+    fn find_retries(&mut self, next_launches: &[NextLaunch], tally: &Tally) {
+        let mut families = None;
+        for record in &mut self.records {
+            let Some(launch) = record.failure.unretried_launch() else {
+                continue;
+            };
+            let families = families.get_or_insert_with(|| launches_by_family(tally));
+            let family = kernel_name::family(&launch.kernel.mangled);
+            let launches = families.get(&family).copied().unwrap_or(0);
+            let takes_its_place = |next: &NextLaunch| {
+                record.stack == next.stack && next.stack != StackId::default()
+                    || (next.kernel).is_some_and(|it| kernel_name::family(&it.mangled) == family)
+            };
+            let is_relaunched = record.failure.outcome == Outcome::Survived
+                && next_launches.iter().any(takes_its_place);
+            record.failure.retried =
+                is_relaunched || launches > *record.launches_before.get_or_insert(launches);
+        }
+    }
+
+    fn drop_least_useful(&mut self) {
+        let worth = |Record { id, failure, .. }: &Record| {
+            (
+                self.root == Some(*id),
+                failure.outcome != Outcome::Survived,
+                failure.trigger == Trigger::DeviceFault,
+                failure.unretried_launch().is_some(),
+            )
+        };
+        // The newest has only just been reported.
+        let older = 0..self.records.len() - 1;
+        if let Some(least) = older.min_by_key(|&at| worth(&self.records[at])) {
+            self.records.remove(least);
+            self.dropped += 1;
+        }
+    }
+
+    pub fn root(&mut self) -> Option<&mut Record> {
+        self.get(self.root?)
+    }
+
+    /// The root, and then the rest oldest first.
+    pub fn in_order(&self) -> Vec<(FailureId, &Failure)> {
+        let mut all = Vec::from_iter(self.records.iter().map(|it| (it.id, &it.failure)));
+        all.sort_by_key(|(id, failure)| (self.root != Some(*id), failure.time_us));
+        all
+    }
+
+    /// The fault that a dead context on this device repeats.
+    pub fn latest_fault(&self, device: Option<u32>) -> Option<FailureId> {
+        let is_fault = |it: &Failure| it.trigger == Trigger::DeviceFault && it.device == device;
+        Some(self.records.iter().rfind(|it| is_fault(&it.failure))?.id)
+    }
+}
+
+fn launches_by_family(tally: &Tally) -> HashMap<String, u64> {
+    let mut families = HashMap::new();
+    for (kernel, launches) in tally.totals.kernels() {
+        *families
+            .entry(kernel_name::family(&kernel.mangled))
+            .or_default() += launches;
+    }
+    families
+}

@@ -1,0 +1,148 @@
+//! Everything in a trace apart from its failures: the process, its devices and its latest calls.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Reporter, libraries};
+use crate::host;
+use crate::preload::coverage::{self, CudaUser};
+use crate::preload::recorder::history::PastCall;
+use crate::preload::recorder::kernels::Launchable;
+use crate::preload::recorder::lanes::Tally;
+use crate::preload::recorder::ledger::Job;
+use crate::preload::stack::{native, python};
+use crate::preload::startup;
+use crate::preload::state::State;
+use crate::trace::{self, CallRecord, KernelTotal, Process, environment};
+
+const RECENT_CALLS: usize = 200;
+const KERNEL_TOTALS: usize = 100;
+
+pub fn describe_process(state: &State, variables: &BTreeMap<String, String>) -> Process {
+    let ranks = environment::ranks(variables);
+    Process {
+        pid: state.pid,
+        parent_pid: state.parent_pid,
+        started_us: state.calendar.unix_us(state.started),
+        host: std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .unwrap_or_default()
+            .trim()
+            .into(),
+        program: std::env::current_exe()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        rank: ranks.rank,
+        local_rank: ranks.local_rank,
+        world_size: ranks.world_size,
+        python_version: python::version(),
+        ..Process::default()
+    }
+}
+
+impl Reporter {
+    pub(super) fn refresh(&mut self, state: &State, users: &[CudaUser]) {
+        let tally = state.lanes.tally();
+        let trace = &mut self.trace;
+        if self.recorded.is_empty() {
+            trace.format = trace::FORMAT;
+            trace.cudatrace = env!("CARGO_PKG_VERSION").into();
+            trace.machine = host::machine();
+            trace.recent_calls = recent_calls(state);
+        }
+        trace.mode = state.mode();
+        trace.redaction = state.config.redaction;
+        trace.environment = environment::allowed(std::env::vars_os());
+        trace.process = Process {
+            exit_status: trace.process.exit_status,
+            aborted: trace.process.aborted,
+            ended_us: trace.process.ended_us,
+            ..describe_process(state, &trace.environment)
+        };
+        trace.machine.gpus = self.gpus.clone().flatten();
+        trace.devices = state.startup.devices();
+        trace.driver = libraries::driver(users, state);
+        trace.init = startup::first_init().map(|(mut init, addresses)| {
+            init.call.native_stack = native::symbolise(&addresses);
+            init
+        });
+        trace.libraries = self.catalogue.libraries(users, &tally);
+        let holds_runtime = |path: &str| {
+            users.iter().any(|user| {
+                user.path.as_os_str() == path
+                    && (user.is_shared_runtime || user.static_runtime.is_some())
+            })
+        };
+        trace.runtime_versions = trace
+            .libraries
+            .iter()
+            .filter(|library| holds_runtime(&library.path))
+            .filter_map(|library| library.runtime_version)
+            .collect();
+        trace.runtime_versions.sort();
+        trace.runtime_versions.dedup();
+        trace.unwatched = coverage::gaps(users);
+        trace.kernel_totals = kernel_totals(&tally);
+    }
+}
+
+fn recent_calls(state: &State) -> Vec<CallRecord> {
+    let mut calls: Vec<_> = state
+        .threads
+        .all()
+        .iter()
+        .flat_map(|log| log.recent())
+        .map(|call| (call, None))
+        .collect();
+    for lane in state.lanes.all() {
+        let books = lane.books();
+        calls.extend(books.ledger.latest().map(|operation| {
+            let kernel = if let Job::Kernel(kernel) = operation.job {
+                Some((kernel, operation.shape))
+            } else {
+                None
+            };
+            let (stream, device) = (Some(lane.stream), lane.context.device);
+            let call = PastCall {
+                hook: operation.hook,
+                time: operation.begun,
+                thread: lane.thread,
+                result: 0,
+                kernel,
+                stream,
+                device,
+            };
+            (call, Some(operation.number <= books.ledger.done()))
+        }));
+    }
+    calls.sort_by_key(|(call, _)| call.time);
+    let mut names = HashMap::new();
+    let mut name = |kernel: &'static Launchable| {
+        names
+            .entry(std::ptr::from_ref(kernel))
+            .or_insert_with(|| kernel.name())
+            .clone()
+    };
+    let newest = &calls[calls.len().saturating_sub(RECENT_CALLS)..];
+    newest
+        .iter()
+        .map(|(call, finished)| CallRecord {
+            finished: *finished,
+            ..call.record(&state.calendar, &mut name)
+        })
+        .collect()
+}
+
+fn kernel_totals(tally: &Tally) -> Vec<KernelTotal> {
+    let mut totals: Vec<_> = tally.totals.kernels().collect();
+    totals.sort_by_key(|(_, launches)| std::cmp::Reverse(*launches));
+    let describe = |(kernel, launches): &(&Launchable, u64)| KernelTotal {
+        name: kernel.name(),
+        library: kernel.code.library.clone(),
+        launches: *launches,
+    };
+    totals
+        .into_iter()
+        .take(KERNEL_TOTALS)
+        .map(describe)
+        .collect()
+}

@@ -1,0 +1,193 @@
+//! The exception that a thread is handling, and the one that the program dies of.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{self, null_mut};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::interpreter::{self, Interpreter, symbol};
+use super::readers::Unchecked;
+use crate::preload::fork::Leaked;
+use crate::preload::guard;
+use crate::python::Memory;
+use crate::survival::{Exception, Uncaught};
+
+/// Bounds the generators, and the chained exceptions, that are followed.
+const LONGEST_CHAIN: usize = 256;
+
+static UNCAUGHT: OnceLock<Uncaught> = OnceLock::new();
+
+/// What the calling thread is handling. It needs no GIL.
+pub fn handled() -> Option<Exception> {
+    let python = interpreter::find().filter(|python| python.is_running())?;
+    let thread = Some(python.this_thread()).filter(|thread| *thread != 0)?;
+    // SAFETY: only this thread changes its own handlers, which keep their exceptions alive.
+    let mut memory = unsafe { Unchecked::new() };
+    let mut handler = memory.word(thread, python.layout.thread_handlers)?;
+    for _ in 0..LONGEST_CHAIN {
+        if handler == 0 {
+            break;
+        }
+        let address = memory.word(handler, python.layout.handler_exception)?;
+        if address != 0 && address != python.none {
+            let type_address = memory.word(address, python.layout.object_type)?;
+            return Some(Exception {
+                address,
+                type_address,
+            });
+        }
+        handler = memory.word(handler, python.layout.handler_previous)?;
+    }
+    None
+}
+
+/// Known once Python has run its exit handlers, if [`watch_for_uncaught`] was called before.
+pub fn uncaught() -> Option<&'static Uncaught> {
+    UNCAUGHT.get()
+}
+
+type Object = *mut c_void;
+
+/// A `PyMethodDef`.
+#[repr(C)]
+struct Method {
+    name: *const c_char,
+    function: extern "C" fn(Object, Object) -> Object,
+    flags: c_int,
+    help: *const c_char,
+}
+
+/// Functions of the stable ABI. All but the first need the GIL.
+struct Api {
+    add_pending_call: unsafe extern "C" fn(extern "C" fn(Object) -> c_int, Object) -> c_int,
+    from_sys: unsafe extern "C" fn(*const c_char) -> Object,
+    from_dictionary: unsafe extern "C" fn(Object, *const c_char) -> Object,
+    new_function: unsafe extern "C" fn(*const Method, Object, Object) -> Object,
+    call_method: unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
+    is_subclass: unsafe extern "C" fn(Object, Object) -> c_int,
+    base_exception: &'static usize,
+    cause: unsafe extern "C" fn(Object) -> Object,
+    context: unsafe extern "C" fn(Object) -> Object,
+    keep: unsafe extern "C" fn(Object),
+    release: unsafe extern "C" fn(Object),
+    clear_error: unsafe extern "C" fn(),
+}
+
+static API: Leaked<Api> = Leaked::new();
+
+fn find_api() -> Option<Api> {
+    // SAFETY: the fields have these symbols' types.
+    unsafe {
+        Some(Api {
+            add_pending_call: symbol(c"Py_AddPendingCall")?,
+            from_sys: symbol(c"PySys_GetObject")?,
+            from_dictionary: symbol(c"PyDict_GetItemString")?,
+            new_function: symbol(c"PyCFunction_NewEx")?,
+            call_method: symbol(c"PyObject_CallMethod")?,
+            is_subclass: symbol(c"PyErr_GivenExceptionMatches")?,
+            base_exception: symbol(c"PyExc_BaseException")?,
+            cause: symbol(c"PyException_GetCause")?,
+            context: symbol(c"PyException_GetContext")?,
+            keep: symbol(c"Py_IncRef")?,
+            release: symbol(c"Py_DecRef")?,
+            clear_error: symbol(c"PyErr_Clear")?,
+        })
+    }
+}
+
+/// Asks the main thread to add an exit handler of ours, when it next runs Python code. The
+/// exception is gone by the time that the C library's exit handlers run.
+pub fn watch_for_uncaught() {
+    static HAS_ASKED: AtomicBool = AtomicBool::new(false);
+    if !interpreter::find().is_some_and(Interpreter::is_running) || HAS_ASKED.swap(true, Relaxed) {
+        return;
+    }
+    if let Some(api) = find_api() {
+        // SAFETY: any thread may call this while the interpreter runs, without the GIL.
+        unsafe { (API.offer(api).0.add_pending_call)(add_exit_handler, null_mut()) };
+    }
+}
+
+/// Importing `atexit` would run Python code, and with it signal handlers. Every framework has
+/// imported it already.
+extern "C" fn add_exit_handler(_: Object) -> c_int {
+    const TAKES_NO_ARGUMENTS: c_int = 4;
+    const HANDLER: &Method = &Method {
+        name: c"cudatrace".as_ptr(),
+        function: at_exit,
+        flags: TAKES_NO_ARGUMENTS,
+        help: ptr::null(),
+    };
+    let Some(api) = API.get() else { return 0 };
+    // SAFETY: a pending call holds the GIL, with no exception set. Each new reference is released,
+    // and the look-ups take any object.
+    unsafe {
+        let modules = (api.from_sys)(c"modules".as_ptr());
+        let atexit = match modules.is_null() {
+            true => null_mut(),
+            false => (api.from_dictionary)(modules, c"atexit".as_ptr()),
+        };
+        if !atexit.is_null() {
+            let handler = (api.new_function)(HANDLER, null_mut(), null_mut());
+            let (name, format) = (c"register".as_ptr(), c"(O)".as_ptr());
+            (api.release)((api.call_method)(atexit, name, format, handler));
+            (api.release)(handler);
+            (api.clear_error)();
+        }
+    }
+    0
+}
+
+extern "C" fn at_exit(_: Object, _: Object) -> Object {
+    let (Some(api), Some(python)) = (API.get(), interpreter::find()) else {
+        return null_mut();
+    };
+    // SAFETY: Python calls its exit handlers with the GIL held.
+    if let Some(Some(uncaught)) = guard::catching_with_errno(|| unsafe { last(api, python) }) {
+        let _ = UNCAUGHT.set(uncaught);
+    }
+    // SAFETY: as above. The caller takes the new reference.
+    unsafe { (api.keep)(python.none as Object) };
+    python.none as Object
+}
+
+/// The exception whose traceback the interpreter printed last.
+///
+/// # Safety
+/// The thread holds the GIL.
+unsafe fn last(api: &Api, python: &Interpreter) -> Option<Uncaught> {
+    // SAFETY: no Python code runs here, so `sys` keeps the whole chain alive. Only exceptions are
+    // followed, and a type's name is a C string.
+    unsafe {
+        let (mut memory, layout) = (Unchecked::new(), python.layout);
+        let names = [c"last_exc", c"last_value"].into_iter();
+        let mut found = names.map(|name| (api.from_sys)(name.as_ptr()));
+        let mut waiting = vec![(found.find(|object| !object.is_null())?, true)];
+        let mut uncaught = Uncaught::default();
+        while let Some((object, is_cause)) = waiting.pop() {
+            let type_address = memory.word(object as usize, layout.object_type)?;
+            let is_exception =
+                (api.is_subclass)(type_address as Object, *api.base_exception as Object) != 0;
+            if !is_exception || uncaught.type_names.len() == LONGEST_CHAIN {
+                return None;
+            }
+            let name = memory.word(type_address, layout.type_name)? as *const c_char;
+            (uncaught.type_names).push(CStr::from_ptr(name).to_string_lossy().into_owned());
+            let exception = Exception {
+                address: object as usize,
+                type_address,
+            };
+            match is_cause {
+                true => uncaught.causes.push(exception),
+                false => uncaught.contexts.push(exception),
+            }
+            let (cause, context) = ((api.cause)(object), (api.context)(object));
+            waiting.extend((!cause.is_null()).then_some((cause, is_cause)));
+            waiting.extend((!context.is_null() && context != cause).then_some((context, false)));
+            (api.release)(cause);
+            (api.release)(context);
+        }
+        Some(uncaught)
+    }
+}

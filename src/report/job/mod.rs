@@ -1,0 +1,166 @@
+//! Folds the traces of a job into one verdict. It keeps one whole trace, however many it is given.
+
+mod closing;
+mod groups;
+mod lead;
+mod members;
+
+use std::path::Path;
+
+use super::rows::Rows;
+use super::terminal::{self, gist, lay_out};
+use super::text::{counted, inert};
+use crate::trace::{Failure, Outcome, Process, Trace};
+pub use closing::Ending;
+use groups::Groups;
+use lead::{Lead, Weight};
+use members::Members;
+pub(super) use members::name;
+
+const MOST_GROUPS: usize = 6;
+const MOST_ASIDES: usize = 2;
+const MOST_FULL_REPORTS: usize = 3;
+const MOST_SHORT_REPORTS: usize = 10;
+const HOUR_US: u64 = 3_600_000_000;
+
+#[derive(Default)]
+pub struct Job {
+    root: Option<Lead>,
+    /// Each process's leading failure, unless it was survived.
+    troubles: Groups,
+    asides: Groups,
+    survived_errors: u64,
+    reporters: Members,
+    traces: u64,
+    /// The earliest and the latest failure.
+    span_us: Option<(u64, u64)>,
+}
+
+fn is_aside(failure: &Failure) -> bool {
+    failure.outcome == Outcome::Survived && !failure.is_hang()
+}
+
+impl Job {
+    pub fn add(&mut self, trace: Trace, path: &Path) {
+        let lead = Lead::of(trace, path.into());
+        let (trace, process) = (&lead.trace, &lead.trace.process);
+        self.traces += 1;
+        self.reporters.add(process);
+        self.survived_errors = self.survived_errors.saturating_add(survived_errors(trace));
+        for aside in trace.failures.iter().filter(|failure| is_aside(failure)) {
+            self.asides
+                .add(lead::weight(process, aside), process, aside);
+        }
+        if let Some(failure) = lead.failure() {
+            let time = failure.time_us;
+            let (earliest, latest) = self.span_us.unwrap_or((time, time));
+            self.span_us = Some((earliest.min(time), latest.max(time)));
+            if lead.weight <= Weight::Elsewhere {
+                self.troubles.add(lead.weight, process, failure);
+            }
+        }
+        if self.root.as_ref().is_none_or(|it| lead.is_better_than(it)) {
+            self.root = Some(lead);
+        }
+    }
+
+    /// The trace that best explains the job's end.
+    pub fn root(&self) -> Option<&Trace> {
+        self.root.as_ref().map(|root| &root.trace)
+    }
+
+    /// The failure that speaks for that trace.
+    pub fn leading_failure(&self) -> Option<&Failure> {
+        self.root.as_ref()?.failure()
+    }
+
+    /// One process's failures, or a job's folded failures followed by the root's report.
+    pub fn report(&self, colour: bool) -> String {
+        let Some(root @ Lead { trace, path, .. }) = &self.root else {
+            return String::new();
+        };
+        let Some(failure) = root.failure() else {
+            return "cudatrace: the trace records no failure\n".into();
+        };
+        let full = |failure| terminal::failure(trace, failure, Some(path), colour);
+        if self.traces > 1 {
+            return self.overview(root, failure, colour) + &full(failure);
+        }
+        let mut report = match root.weight > Weight::Elsewhere {
+            true => lay_out(&survival(&trace.process), &Rows::default(), colour),
+            false => String::new(),
+        };
+        report += &full(failure);
+        let others = || (trace.failures.iter()).filter(|other| !std::ptr::eq(*other, failure));
+        let (survived, open): (Vec<_>, Vec<_>) = others().partition(|other| is_aside(other));
+        let in_full = open.len().min(MOST_FULL_REPORTS - 1);
+        report.extend(open[..in_full].iter().copied().map(full));
+        let mut rest = open[in_full..].iter().chain(&survived);
+        report.extend((rest.by_ref().take(MOST_SHORT_REPORTS)).map(|other| {
+            match is_aside(other) {
+                true => format!("cudatrace: survived: {}\n", inert(&gist(other))),
+                false => terminal::one_line(trace, other),
+            }
+        }));
+        if let more @ 1.. = rest.count() as u64 {
+            report += &format!(
+                "cudatrace: and {} in the trace\n",
+                counted(more, "more error")
+            );
+        }
+        if let dropped @ 1.. = trace.counts.failures_dropped {
+            let dropped = counted(dropped, "survived error");
+            report += &format!("cudatrace: the trace had no room for {dropped}\n");
+        }
+        report
+    }
+
+    fn overview(&self, root: &Lead, failure: &Failure, colour: bool) -> String {
+        let process = &root.trace.process;
+        let mut rows = Rows::default();
+        self.troubles
+            .list(&mut rows, MOST_GROUPS, Some(failure), true);
+        rows.add("silent", self.silent_ranks(root));
+        self.asides.list(&mut rows, MOST_ASIDES, None, true);
+        let hours = self.span_us.map(|(first, last)| (last - first) / HOUR_US);
+        if let Some(hours @ 1..) = hours {
+            let hours = counted(hours, "hour");
+            let note = format!("these traces span {hours}, so they may come from several runs");
+            rows.add("note", [note]);
+        }
+        let summary = match root.weight {
+            Weight::Waiting => format!("{} has waited longest", name(process)),
+            Weight::Elsewhere => "no process is waiting for the GPU".into(),
+            weight if weight > Weight::Elsewhere => "no CUDA error ended a process".into(),
+            _ => format!("{} failed first", name(process)),
+        };
+        let size = (process.world_size)
+            .map(|size| format!(" from a job of {}", counted(size.into(), "rank")));
+        let traces = counted(self.traces, "trace") + &size.unwrap_or_default();
+        lay_out(&format!("{summary} ({traces})"), &rows, colour)
+    }
+
+    /// In a hang, the rank that is missing may be the answer.
+    fn silent_ranks(&self, root: &Lead) -> Option<String> {
+        let size = (root.trace.process.world_size).filter(|_| root.weight == Weight::Waiting)?;
+        let missing = self.reporters.missing_from(size)?;
+        Some(format!(
+            "{missing}: no report, so dead, not yet using CUDA, or writing elsewhere"
+        ))
+    }
+}
+
+fn survived_errors(trace: &Trace) -> u64 {
+    let listed = trace.failures.iter().filter(|it| is_aside(it)).count() as u64;
+    listed.saturating_add(trace.counts.failures_dropped)
+}
+
+/// For a process that got past everything in its trace.
+fn survival(process: &Process) -> String {
+    let then = match process.exit_status {
+        _ if process.has_failed() => "and later failed for a reason that no CUDA call explains",
+        Some(_) => "and finished",
+        None => "and was killed later, or is still running",
+    };
+    format!("{} got past what follows, {then}", name(process))
+}
