@@ -159,9 +159,11 @@ fn a_missing_library_gets_the_fix_that_fits() {
         assert_finds(job, "library-missing", true, words);
     }
 
-    let for_torch = shared("_C.so", "", &[&shared("libtorch_cuda.so", "", &[])]);
-    let job =
-        with_files(doctor(), "ops", &[&for_torch]).file("site/torch/version.py", "cuda = None");
+    let needing = |name| shared("_C.so", &kernels("sm_75"), &[&shared(name, "", &[])]);
+    let bundled = shared("libnvjpeg.so.3", &kernels("sm_75"), &[]);
+    let job = with_files(doctor(), "audio", &[&needing("libc10_cuda.so")]);
+    let job = with_files(job, "vision", &[&needing("libtorch_cuda.so"), &bundled])
+        .file("site/torch/version.py", "cuda = None");
     assert_finds(
         job,
         "library-missing",

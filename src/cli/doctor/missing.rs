@@ -28,8 +28,11 @@ pub fn findings(imports: &[Import], environment: &Environment) -> Vec<Finding> {
     let mut lacks: Vec<Lack> = Vec::new();
     for lack in imports.iter().filter_map(|it| lack(it, environment)) {
         let covers = |first: &&mut Lack| {
-            first.will_fail >= lack.will_fail
-                && lack.names.iter().all(|it| first.names.contains(it))
+            let is_known = |name: &&str| {
+                first.names.contains(name)
+                    || (names::is_torchs(name) && names::is_torchs(first.names[0]))
+            };
+            first.will_fail >= lack.will_fail && lack.names.iter().all(is_known)
         };
         match lacks.iter_mut().find(covers) {
             Some(_) if lack.package.is_nvidias() => {}
@@ -48,13 +51,14 @@ fn lack<'a>(import: &'a Import, environment: &Environment) -> Option<Lack<'a>> {
         .map(|&(library, index)| (library, import.process.missing(index)))
         .filter(|(_, names)| !names.is_empty())
         .collect();
-    let with_kernels = |libraries: &mut dyn Iterator<Item = &Library>| {
-        libraries.filter(|it| !it.groups.is_empty()).count()
-    };
-    let lost_kernels = with_kernels(&mut broken.iter().map(|&(library, _)| library));
+    // A bundled copy of one of NVIDIA's libraries is no use without the package's own.
+    let has_own_kernels =
+        |it: &&Library| !it.groups.is_empty() && !names::is_nvidias(&it.file_name());
+    let own_kernels = package.libraries.iter().filter(has_own_kernels).count();
+    let lost_kernels = broken.iter().map(|it| it.0).filter(has_own_kernels).count();
     let will_fail = !package.is_nvidias()
         && (broken.iter().any(|(library, _)| library.is_core())
-            || (lost_kernels > 0 && lost_kernels == with_kernels(&mut package.libraries.iter()))
+            || (lost_kernels > 0 && lost_kernels == own_kernels)
             || broken.iter().filter(|(it, _)| !it.may_be_spare).count() * 2
                 > environment.count_beside(package));
 
