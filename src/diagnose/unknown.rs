@@ -3,7 +3,7 @@
 use super::case::{Case, verdict};
 use super::owner::{Owner, uses_pytorch};
 use super::{hardware, words};
-use crate::cuda::error::{self, LAUNCH_TIMEOUT, NO_KERNEL_IMAGE, SUCCESS};
+use crate::cuda::error::{self, Advice, NO_KERNEL_IMAGE, SUCCESS};
 use crate::cuda::kernel_name;
 use crate::trace::{Cause, Certainty, Diagnosis, Kernel, Trigger};
 
@@ -13,6 +13,8 @@ const MAX_EXACT_NAME_BYTES: usize = 80;
 pub fn unknown(case: &Case) -> Diagnosis {
     let code = case.code();
     let what = error::description(code);
+    let advice = error::advice(code, &case.failure.api);
+    let usually = advice.map(|advice| advice.usually);
     let found = |summary: String| verdict(Cause::Unknown, Certainty::Unknown, summary);
     let culprit = case
         .culprit()
@@ -23,15 +25,10 @@ pub fn unknown(case: &Case) -> Diagnosis {
             None if case.failure.suspects.is_empty() => "work on the GPU".into(),
             None => "unfinished work on the GPU".into(),
         };
-        let fix = match code {
-            LAUNCH_TIMEOUT => {
-                "split the work into shorter kernels, or use a GPU with no display".into()
-            }
-            _ => format!("find the faulting line with: {}", sanitizer_command(case)),
-        };
         return found(format!("{place} failed: {what}"))
+            .row_if("usually", usually)
             .row("health", hardware::health(case))
-            .fix(fix)
+            .fix(next_step(case, advice))
             .wont_help(
                 "catching the error won't help: the context is dead until the process ends",
             );
@@ -51,28 +48,22 @@ pub fn unknown(case: &Case) -> Diagnosis {
             "see which GPUs {} has code for with cudatrace inspect, and run cudatrace doctor",
             kernel.map_or("each library".into(), |it| Owner::of_kernel(it).name)
         ),
-        _ => next_step(case).into(),
+        _ => next_step(case, advice),
     };
     let targets = kernel.filter(|it| code == NO_KERNEL_IMAGE && !it.targets.is_empty());
     found(summary)
         .row_if("has", targets.map(|kernel| words::targets(&kernel.targets)))
         .row_if("driver", case.failure.facts.driver_log.last())
+        .row_if("usually", usually)
         .fix(fix)
 }
 
-fn next_step(case: &Case) -> &'static str {
-    const DEVICE_UNAVAILABLE: i32 = 46;
-    const SYSTEM_NOT_READY: i32 = 802;
-    const FIRST_CAPTURE_ERROR: i32 = 900;
-    const LAST_CAPTURE_ERROR: i32 = 908;
-    match case.code() {
-        DEVICE_UNAVAILABLE => "see in nvidia-smi whether the GPU is in exclusive mode and taken",
-        SYSTEM_NOT_READY => "on a machine with NVSwitch, check that nvidia-fabricmanager runs",
-        FIRST_CAPTURE_ERROR..=LAST_CAPTURE_ERROR => {
-            "look for a wait, an allocation or work on the default stream during the graph's capture"
-        }
-        _ if case.trace.devices.is_empty() => "check the installation with cudatrace doctor",
-        _ => "check this call's arguments; compute-sanitizer COMMAND explains many API errors",
+fn next_step(case: &Case, advice: Option<Advice>) -> String {
+    match advice {
+        Some(advice) => advice.step.replace(error::SANITIZER, &sanitizer_command(case)),
+        None if case.trace.devices.is_empty() => "check the installation with cudatrace doctor".into(),
+        None if case.code() == SUCCESS => "look for the cause in the program's own output".into(),
+        None => "look this code up in the cuda.h of the driver's release, which may be newer than cudatrace".into(),
     }
 }
 
@@ -141,6 +132,37 @@ mod tests {
         scene.failure.facts.driver_log = vec!["older".into(), "stream is capturing".into()];
         assert_eq!(row(&scene.verdict(), "driver"), "stream is capturing");
         assert!(scene.verdict().fix.contains("capture"));
+    }
+
+    #[test]
+    fn a_code_that_no_rule_explains_gets_its_own_advice_and_no_certainty() {
+        for (api, code, usually, step) in [
+            ("cudaMemcpy", 1, "past its allocation", "byte count"),
+            (
+                "cudaHostRegister",
+                712,
+                "pinned already",
+                "cudaHostUnregister",
+            ),
+            ("cuMulticastBindMem", 401, "multicast", "NCCL_NVLS_ENABLE=0"),
+            (
+                "cudaDeviceSynchronize",
+                714,
+                "stack",
+                "with: compute-sanitizer COMMAND",
+            ),
+        ] {
+            let verdict = Scene::call(api, code).verdict();
+            assert_eq!(verdict.certainty, super::Certainty::Unknown);
+            assert!(row(&verdict, "usually").contains(usually), "{verdict:?}");
+            assert!(verdict.fix.contains(step), "{verdict:?}");
+        }
+        assert!(
+            Scene::call("cudaMemcpy", 998)
+                .verdict()
+                .fix
+                .contains("cuda.h")
+        );
     }
 
     #[test]

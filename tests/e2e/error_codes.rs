@@ -81,3 +81,17 @@ fn every_code_in_the_headers_has_its_name_and_advice_of_its_own() {
     }
     assert!(fatal > 20, "only {fatal} comments were read as fatal");
 }
+
+/// Advice names files and commands, which redaction must not take for the user's.
+#[test]
+fn advice_reaches_the_trace_and_the_report_whole() {
+    let source = "#include \"cuda_api.h\"\nint main(void) { return cuInit(0) != 0; }\n";
+    for code in [304, 805, 919] {
+        let job = Host::inline("start.c", source).driver().job();
+        let run = job.sim(Sim::new().init_error(code)).preloaded();
+        let advice = error::advice(code as i32, "cuInit").unwrap();
+        assert_eq!(run.failure()["diagnosis"]["fix"], advice.step);
+        run.assert_stderr_has(advice.usually)
+            .assert_stderr_has(advice.step);
+    }
+}
