@@ -89,7 +89,7 @@ fn advice_reaches_the_trace_and_the_report_whole() {
     for code in [304, 805, 919] {
         let job = Host::inline("start.c", source).driver().job();
         let run = job.sim(Sim::new().init_error(code)).preloaded();
-        let advice = error::advice(code as i32, "cuInit").unwrap();
+        let advice = error::advice(code, "cuInit").unwrap();
         assert_eq!(run.failure()["diagnosis"]["fix"], advice.step);
         run.assert_stderr_has(advice.usually)
             .assert_stderr_has(advice.step);
