@@ -13,6 +13,7 @@ pub mod cuda;
 pub mod diagnose;
 #[cfg(feature = "dump")]
 pub mod dump;
+pub mod evidence;
 pub mod fatbin;
 pub mod host;
 #[cfg(any(interpose, test))]

@@ -2,12 +2,14 @@
 
 mod console;
 mod doctor;
+mod dumps;
 mod hang;
 mod inspect;
 mod library;
 mod run;
 mod selftest;
 mod show;
+mod show_dumps;
 mod snapshot;
 
 use std::process::ExitCode;

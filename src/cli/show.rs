@@ -1,4 +1,4 @@
-//! `cudatrace show`: the report again, from a trace or a job's folder.
+//! `cudatrace show`: the report again, from a trace, a job's folder or a core dump.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
@@ -6,7 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::console;
+use super::show_dumps::{self, Dumps};
+use super::{console, dumps};
 use crate::config::{Redaction, variable};
 use crate::report::job::Job;
 use crate::report::timeline::Timeline;
@@ -27,7 +28,7 @@ pub struct Arguments {
     /// Also write a timeline for ui.perfetto.dev, in Chrome's trace format
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
-    /// Traces or folders, shown as one job; - is standard input [default: the newest trace here]
+    /// Traces, GPU core dumps or folders, shown as one job; - is standard input [default: the newest trace here]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 }
@@ -43,7 +44,18 @@ pub fn main(arguments: &Arguments) -> ExitCode {
 }
 
 fn show(arguments: &Arguments) -> Result<ExitCode, String> {
-    let inputs = inputs(&arguments.paths)?;
+    let (mut inputs, dump_paths) = inputs(&arguments.paths)?;
+    // Traces that were not asked for are shown only for the sake of their dumps.
+    let only_dumps = inputs.is_empty();
+    if only_dumps {
+        let beside = show_dumps::traces_beside(&dump_paths).into_iter();
+        inputs.extend(beside.map(|path| Input {
+            path,
+            guessed: true,
+        }));
+    }
+    let trace_paths: Vec<&Path> = inputs.iter().map(|input| &*input.path).collect();
+    let mut dumps = Dumps::read(&dump_paths, &trace_paths);
     let mut timeline = arguments
         .perfetto
         .as_deref()
@@ -62,7 +74,10 @@ fn show(arguments: &Arguments) -> Result<ExitCode, String> {
             .map_or(&**path, Path::new);
         match traces {
             Ok(traces) => {
-                for trace in traces {
+                for mut trace in traces {
+                    if !dumps.join_to(&mut trace) && only_dumps {
+                        continue;
+                    }
                     unredacted |= trace.redaction == Redaction::Off;
                     timeline
                         .iter_mut()
@@ -70,6 +85,7 @@ fn show(arguments: &Arguments) -> Result<ExitCode, String> {
                     job.add(trace, shown);
                 }
             }
+            Err(_) if only_dumps => {}
             Err(read::Error::NotATrace) if *guessed => {}
             Err(error) => {
                 unreadable += 1;
@@ -82,32 +98,38 @@ fn show(arguments: &Arguments) -> Result<ExitCode, String> {
     if unreadable > MOST_COMPLAINTS {
         console::warn(format!("{unreadable} files in all could not be read"));
     }
-    if job.root().is_none() && unreadable == 0 {
+    if job.root().is_none() && unreadable == 0 && dump_paths.is_empty() {
         return Err("no file there is a cudatrace trace".into());
     }
     timeline.map(TimelineFile::finish).transpose()?;
     let colour = console::stdout_takes_colour();
-    let status = console::print(match job.root() {
+    let report = match job.root() {
         _ if arguments.markdown => markdown::job(&job, arguments.full),
         Some(root) if arguments.full => job.report(colour) + &stacks::all(root, colour),
         _ => job.report(colour),
-    });
+    };
+    let status = console::print(report + &dumps.report(arguments.markdown, colour));
     if unredacted && (arguments.markdown || arguments.perfetto.is_some()) {
         console::warn("this comes from a trace that was not redacted: read it before you share it");
     }
-    Ok(if unreadable > 0 {
+    Ok(if unreadable + dumps.unreadable > 0 {
         console::BAD_INPUT.into()
     } else {
         status
     })
 }
 
-fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
+/// The traces, and the core dumps.
+fn inputs(paths: &[PathBuf]) -> Result<(Vec<Input>, Vec<PathBuf>), String> {
     if paths.is_empty() {
-        return Ok(vec![Input {
-            path: newest()?,
-            guessed: false,
-        }]);
+        let path = newest()?;
+        return Ok((
+            vec![Input {
+                path,
+                guessed: false,
+            }],
+            Vec::new(),
+        ));
     }
     let mut inputs = Vec::new();
     for path in paths {
@@ -123,6 +145,11 @@ fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
         if files.is_empty() {
             files = read::files_in(path, "").map_err(unreadable)?;
         }
+        files.extend(
+            dumps::files_in(path)
+                .into_iter()
+                .filter(|it| dumps::is_dump(it)),
+        );
         if files.is_empty() {
             return Err(format!(
                 "{}: no trace (cudatrace-*.json) in this folder",
@@ -136,7 +163,9 @@ fn inputs(paths: &[PathBuf]) -> Result<Vec<Input>, String> {
     }
     let mut seen = std::collections::HashSet::new();
     inputs.retain(|input| fs::canonicalize(&input.path).map_or(true, |real| seen.insert(real)));
-    Ok(inputs)
+    let dumps = inputs.extract_if(.., |input| dumps::is_dump(&input.path));
+    let dumps = dumps.map(|input| input.path).collect();
+    Ok((inputs, dumps))
 }
 
 /// In the working folder, or failing that where `CUDATRACE_OUT` sends traces.
@@ -164,9 +193,11 @@ struct TimelineFile<'a> {
 
 impl<'a> TimelineFile<'a> {
     fn new(path: &'a Path) -> Result<Self, String> {
-        if path.is_file() && read::file(path).is_ok() {
+        let is_trace = path.is_file() && read::file(path).is_ok();
+        if is_trace || dumps::is_dump(path) {
+            let kind = if is_trace { "trace" } else { "core dump" };
             return Err(format!(
-                "{} is a trace, which --perfetto would overwrite; name another file",
+                "{} is a {kind}, which --perfetto would overwrite; name another file",
                 path.display()
             ));
         }

@@ -2,10 +2,12 @@
 
 pub mod compat;
 pub mod error;
+pub mod exception;
 pub mod kernel_name;
 pub mod mask;
 mod target;
 mod version;
+pub mod xid;
 
 pub use target::{Capability, CodeKind, Suffix, Target};
 pub use version::Version;

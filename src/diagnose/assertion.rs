@@ -3,7 +3,7 @@
 use super::case::{Case, proven_if, verdict};
 use super::checks::{self, Family};
 use super::owner::{Kind, Owner};
-use super::words;
+use super::{conditions, device_fault, words};
 use crate::cuda::error::{ASSERT, LAUNCH_FAILED};
 use crate::trace::{Cause, Diagnosis, Kernel, Launch};
 
@@ -50,8 +50,8 @@ pub fn device_assert(case: &Case) -> Option<Diagnosis> {
     if !asserted && !trapped {
         return None;
     }
-    let place = match case.culprit() {
-        Some(launch) => words::short_name(&launch.kernel),
+    let place = match device_fault::kernel_name(case) {
+        Some(name) => name,
         None if suspects.is_empty() => "a kernel".into(),
         None => "one of the unfinished kernels".into(),
     };
@@ -61,7 +61,12 @@ pub fn device_assert(case: &Case) -> Option<Diagnosis> {
         format!("one of Paddle's checks failed in {place}")
     };
     let general = "read the failed condition, which the kernel prints, and check its inputs";
-    let fix = advice(case).unwrap_or_else(|| general.into());
+    let said = device_fault::trusted(case);
+    let fix = match said.and_then(|fault| fault.assertion.as_ref()) {
+        Some(assertion) => conditions::advice(&assertion.condition, advice(case)),
+        None => (advice(case).or_else(|| device_fault::look_at_source(said?)))
+            .unwrap_or_else(|| general.into()),
+    };
     let why = trapped.then_some("Paddle's checks trap, which CUDA reports as a launch failure");
     Some(
         verdict(Cause::DeviceAssert, proven_if(asserted), summary)

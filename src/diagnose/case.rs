@@ -15,7 +15,10 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn code(&self) -> i32 {
-        self.failure.error.code
+        match self.failure.error.code {
+            0 => super::device_fault::implied_code(self.failure).unwrap_or(0),
+            code => code,
+        }
     }
 
     pub fn variable(&self, name: &str) -> Option<&'a str> {

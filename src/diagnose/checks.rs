@@ -60,6 +60,10 @@ static FAMILIES: [Family; 6] = [
     },
 ];
 
+pub fn family(part: &str) -> Option<&'static Family> {
+    FAMILIES.iter().find(|family| family.part == part)
+}
+
 /// Phrases in which a mark means something else. `arange` is `elementwise_kernel_with_index`.
 const STRAYS: &[&str] = &[
     "withindex",

@@ -7,6 +7,7 @@ use crate::cuda::error::{
     NVLINK_UNCORRECTABLE,
 };
 use crate::cuda::mask::{self, Entry};
+use crate::cuda::xid;
 use crate::trace::{Cause, Certainty, Diagnosis, PhysicalGpu};
 
 const DEVICE_UNAVAILABLE: i32 = 46;
@@ -26,6 +27,16 @@ pub fn hardware(case: &Case) -> Option<Diagnosis> {
         blame_gpu(case, proven_if(driver_said_so), summary)
             .wont_help("changing the kernel won't help: it is innocent"),
     )
+}
+
+/// The kernel log reports damage to this GPU. It is proven only where the line names this process.
+pub fn logged_damage(case: &Case) -> Option<Diagnosis> {
+    let xids = &case.failure.device_fault.as_ref()?.xids;
+    let (event, damage) = (xids.iter()).find_map(|it| Some((it, xid::damage(it.number)?)))?;
+    could_be_hardware(case).then(|| {
+        blame_gpu(case, proven_if(event.of_this_process), damage.summary)
+            .wont_help("changing the kernel won't help: it is innocent")
+    })
 }
 
 /// The count may be months old, so any fault of the program's own is the better explanation.

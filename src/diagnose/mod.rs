@@ -6,6 +6,8 @@
 mod assertion;
 mod case;
 mod checks;
+mod conditions;
+mod device_fault;
 #[cfg(test)]
 mod fixtures;
 mod hang;
@@ -27,6 +29,7 @@ use crate::trace::{Diagnosis, Failure, Trace};
 pub use assertion::IF_IT_WAS;
 use case::Case;
 pub use checks::{Suspicion, suspicion};
+pub use device_fault::look_at_source;
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
 
@@ -35,6 +38,7 @@ const RULES: &[Rule] = &[
     hang::hang,
     stale::stale_error,
     hardware::hardware,
+    hardware::logged_damage,
     startup::stub_driver,
     startup::driver_mismatch,
     startup::no_driver,
@@ -60,10 +64,8 @@ const RULES: &[Rule] = &[
 /// Says why `failure` happened. The text may hold private paths, so it is redacted afterwards.
 pub fn diagnose(trace: &Trace, failure: &Failure) -> Diagnosis {
     let case = Case { trace, failure };
-    RULES
-        .iter()
-        .find_map(|rule| rule(&case))
-        .unwrap_or_else(|| unknown::unknown(&case))
+    let diagnosis = RULES.iter().find_map(|rule| rule(&case));
+    device_fault::tempered(diagnosis.unwrap_or_else(|| unknown::unknown(&case)), &case)
 }
 
 #[cfg(test)]

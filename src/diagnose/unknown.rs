@@ -2,7 +2,7 @@
 
 use super::case::{Case, verdict};
 use super::owner::{Owner, uses_pytorch};
-use super::{hardware, words};
+use super::{device_fault, hardware, words};
 use crate::cuda::error::{self, Advice, NO_KERNEL_IMAGE, SUCCESS};
 use crate::cuda::kernel_name;
 use crate::trace::{Cause, Certainty, Diagnosis, Kernel, Trigger};
@@ -20,7 +20,7 @@ pub fn unknown(case: &Case) -> Diagnosis {
         .culprit()
         .map(|launch| words::short_name(&launch.kernel));
     if error::is_fatal(code) {
-        let place = match culprit {
+        let place = match device_fault::kernel_name(case) {
             Some(name) => name,
             None if case.failure.suspects.is_empty() => "work on the GPU".into(),
             None => "unfinished work on the GPU".into(),
@@ -59,6 +59,12 @@ pub fn unknown(case: &Case) -> Diagnosis {
 }
 
 fn next_step(case: &Case, advice: Option<Advice>) -> String {
+    // The sanitizer would only find the place that the device has already named.
+    let needs_place = advice.is_some_and(|advice| advice.step.contains(error::SANITIZER));
+    let said = device_fault::trusted(case).filter(|_| needs_place);
+    if let Some(step) = said.and_then(device_fault::look_at_source) {
+        return step;
+    }
     match advice {
         Some(advice) => advice.step.replace(error::SANITIZER, &sanitizer_command(case)),
         None if case.trace.devices.is_empty() => "check the installation with cudatrace doctor".into(),

@@ -18,7 +18,7 @@ const MOST_HEADER_BYTES: u32 = 1 << 20;
 pub struct Line {
     pub file: Option<String>,
     pub number: Option<u32>,
-    /// For inlined code, where its function's name is in `.debug_str`.
+    /// For inlined code, where its function's name is in `.debug_str`, if that is known.
     pub inlined_name: Option<u64>,
 }
 
@@ -52,7 +52,10 @@ pub fn chain(table: &[u8], address: u64) -> Result<Vec<Line>, Error> {
         let header = program.header().clone();
         let (unit, after) = rest.split_at(header.unit_length() + 4);
         if let Some((rows, hit)) = sequence_with(program, address)? {
-            return Ok(follow(&rows, hit, &header, names_start(unit, &header)));
+            // nvlink joins the units' names and leaves each start at 0, which is true of the first.
+            let is_first = rest.len() == table.len();
+            let names = Some(names_start(unit, &header)).filter(|&start| start > 0 || is_first);
+            return Ok(follow(&rows, hit, &header, names));
         }
         rest = after;
     }
@@ -115,7 +118,7 @@ fn follow(
     rows: &[Row],
     hit: usize,
     header: &LineProgramHeader<Bytes>,
-    names_start: u64,
+    names_start: Option<u64>,
 ) -> Vec<Line> {
     let caller = |row: &&Row| rows.get((row.caller as usize).checked_sub(1)?);
     let chain = std::iter::successors(rows.get(hit), caller).take(limits::FRAMES);
@@ -123,7 +126,8 @@ fn follow(
         .map(|row| Line {
             file: file(header, row.file),
             number: (row.line != 0).then_some(row.line),
-            inlined_name: (row.caller != 0).then(|| names_start + u64::from(row.name)),
+            inlined_name: (names_start.filter(|_| row.caller != 0))
+                .map(|start| start + u64::from(row.name)),
         })
         .collect()
 }

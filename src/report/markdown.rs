@@ -35,6 +35,15 @@ pub fn job(job: &Job, full: bool) -> String {
     )
 }
 
+/// For a core dump that has no trace. It must have been redacted.
+pub fn dump(dump: &crate::dump::Dump) -> String {
+    let report = super::dump::report(dump, None, false);
+    format!(
+        "\n### cudatrace report of a core dump\n\n{}",
+        fenced(&report)
+    )
+}
+
 fn leading_stacks(job: &Job) -> String {
     let leading = job.leading_failure();
     let mut text = leading.map(stacks::of_report).unwrap_or_default();

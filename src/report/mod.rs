@@ -1,6 +1,9 @@
 //! Renders traces for people.
 
 mod candidates;
+mod device_fault;
+#[cfg(feature = "cli")]
+pub mod dump;
 pub mod fresh_line;
 mod hang;
 #[cfg(feature = "cli")]

@@ -1,7 +1,7 @@
 //! What a report says, apart from how it is laid out.
 
 use super::text::{counted, inert, short_path, with_short_paths};
-use super::{hang, location, suspects};
+use super::{device_fault, hang, location, suspects};
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::diagnose::IF_IT_WAS;
@@ -66,6 +66,9 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     let mut rows = Rows::default();
     what_happened(&mut rows, &trace.process, failure);
     where_it_happened(&mut rows, failure);
+    if let Some(fault) = &failure.device_fault {
+        device_fault::add(&mut rows, fault);
+    }
     let test = failure.test.as_ref();
     rows.add(
         "test",

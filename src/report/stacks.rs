@@ -50,6 +50,13 @@ fn sections(failure: &Failure, groups: &[Group]) -> Vec<Section> {
         );
     }
 
+    let frames = failure.device_fault.iter().flat_map(|it| &it.source_frames);
+    let mut code = Rows::default();
+    code.add("code", frames.map(super::device_fault::frame));
+    if !code.lines().is_empty() {
+        sections.push(("the thread that faulted on the GPU".into(), code));
+    }
+
     let facts = &failure.facts;
     let mut add = |heading: String, call| sections.push((heading, of_call(call)));
     if let Some(earlier) = &facts.earlier {

@@ -1,5 +1,6 @@
 //! The rows that say which launch failed, or which ones may have.
 
+use super::device_fault::xyz;
 use super::rows::Rows;
 use super::text::{counted, number, ordinal, short_path};
 use super::{candidates, location};
@@ -31,15 +32,14 @@ pub fn library(kernel: &Kernel) -> Option<String> {
 }
 
 pub fn exact(rows: &mut Rows, launch: &Launch) {
-    let shape = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
     let shared = match launch.shared_bytes {
         0 => String::new(),
         bytes => format!(", {bytes}"),
     };
     let (name, grid, block) = (
         kernel_name(&launch.kernel),
-        shape(launch.grid),
-        shape(launch.block),
+        xyz(launch.grid),
+        xyz(launch.block),
     );
     let graph = if launch.in_graph { ", in a graph" } else { "" };
     let which =
@@ -138,7 +138,10 @@ pub fn how_to_pin(trace: &Trace, failure: &Failure) -> Vec<String> {
             _ => "cudatrace run --mode sync -- COMMAND (or set CUDATRACE_MODE=sync)",
         });
     }
-    if failure.suspects.iter().any(in_graph) {
+    let fault = failure.device_fault.as_ref();
+    if failure.suspects.iter().any(in_graph) && fault.is_some_and(|it| it.kernel.is_some()) {
+        lines.push("run without CUDA graphs in sync mode");
+    } else if failure.suspects.iter().any(in_graph) {
         lines.push("run without CUDA graphs in sync mode, or take a core dump: CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1");
     }
     lines.into_iter().map(Into::into).collect()

@@ -35,7 +35,7 @@ records! {
     }
 
     pub struct SourceFrame {
-        /// Without namespaces or arguments.
+        /// Without namespaces or arguments. Empty when it is not known.
         pub function: String,
         /// Absent when the code has no line table.
         pub file: Option<String>,

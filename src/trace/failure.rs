@@ -1,6 +1,6 @@
 //! A failure, and the launches that it is pinned on.
 
-use super::{Diagnosis, Facts, Package};
+use super::{DeviceFault, Diagnosis, Facts, Package};
 use crate::cuda::{Target, Version};
 
 records! {
@@ -21,6 +21,8 @@ records! {
         /// The ordinal of the device concerned.
         pub device: Option<u32>,
         pub facts: Facts,
+        /// What the GPU itself said, if anything.
+        pub device_fault: Option<DeviceFault>,
         pub outcome: Outcome,
         /// For a refused launch: the kernel, or a variant in its place, was launched later.
         pub retried: bool,

@@ -32,6 +32,10 @@ fn lines(fault: &DeviceFault) -> Vec<(String, u32)> {
         .collect()
 }
 
+fn nvdisasm() -> Option<PathBuf> {
+    Some(rig::part("nvdisasm")?.join("nvidia/cu13/bin/nvdisasm"))
+}
+
 /// Compares the reader with `nvdisasm -gi` on every instruction, and gives the deepest inlining.
 fn compare_lines(nvdisasm: &Path, cubin: &Path, sm: u32) -> usize {
     let listing = Job::new(nvdisasm)
@@ -79,10 +83,9 @@ fn compare_lines(nvdisasm: &Path, cubin: &Path, sm: u32) -> usize {
 #[test]
 #[ignore = "needs the rig"]
 fn every_instruction_has_the_lines_that_nvdisasm_gives_it() {
-    let Some(part) = rig::part("nvdisasm") else {
+    let Some(nvdisasm) = nvdisasm() else {
         return;
     };
-    let nvdisasm = part.join("nvidia/cu13/bin/nvdisasm");
     let builds = GPUS
         .map(|sm| ("nvidia13", sm))
         .into_iter()
@@ -124,6 +127,37 @@ fn functions_are_named_with_line_tables_and_without() {
         assert_eq!(lines(&fault).is_empty(), flags.is_empty());
         assert_eq!(fault.kernel.unwrap().mangled, GATHER);
     }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn linked_code_has_its_lines_and_never_another_files_names() {
+    let first = "__device__ __forceinline__ int stranger(int *from) { return *from; }\n\
+                 __global__ void first(int *to) { *to = stranger(to + 1); }\n";
+    let second = repository().join("tests/frameworks/nvcc_gather.cu");
+    let flags = [
+        second.to_str().unwrap(),
+        "-dlink",
+        "-cubin",
+        "-lineinfo",
+        "-arch=sm_90",
+        "-cudadevrt=none",
+    ];
+    let (Some(cubin), Some(nvdisasm)) = (
+        rig::nvcc("nvidia13", rig::inline("first.cu", first), &flags),
+        nvdisasm(),
+    ) else {
+        return;
+    };
+    compare_lines(&nvdisasm, &cubin, 90);
+    let inlined = |kernel| {
+        let mut dump = Dump::of(loaded(&cubin), kernel, 90);
+        dump.fault = dump.cubins[0]
+            .first_global_access(kernel)
+            .map(|pc| Fault::at(pc, 14));
+        fault_in(&dump).source_frames.remove(1).function
+    };
+    assert_eq!([inlined("_Z5firstPi"), inlined(GATHER)], ["stranger", ""]);
 }
 
 /// What cuda-gdb prints as it opens a dump, and its list of kernels.

@@ -14,6 +14,7 @@ mod doctor_rig;
 mod driver_users;
 mod dump_nvidia;
 mod dump_reader;
+mod dump_show;
 mod error_codes;
 mod exports;
 mod gpu_check;

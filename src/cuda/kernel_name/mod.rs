@@ -9,7 +9,7 @@ use std::fmt;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-pub use short::{function_name, operation_name, shorten};
+pub use short::{function_name, operation_name, qualified_name, shorten};
 
 /// Longer names are left mangled.
 const MAX_MANGLED_BYTES: usize = 16 << 10;

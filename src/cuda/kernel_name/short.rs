@@ -40,6 +40,18 @@ pub fn operation_name(name: &str) -> Option<String> {
     operation.split('<').next().map(Into::into)
 }
 
+/// The namespaces and then the function, from a demangled name or a compiler's signature. Each
+/// compiler spells an anonymous namespace its own way, so those are left out.
+pub fn qualified_name(name: &str) -> Vec<&str> {
+    let segments = syntax::segments(name);
+    let Some((function, scopes)) = segments.split_last() else {
+        return Vec::new();
+    };
+    let scopes = scopes.iter().map(|scope| scope.name);
+    let named = scopes.filter(|name| is_identifier(name));
+    named.chain([function.name]).collect()
+}
+
 fn shorten_demangled(name: &str) -> Option<String> {
     // Descriptions such as "unnamed kernel" are no C++.
     if !name.contains(['(', '<', ':']) {

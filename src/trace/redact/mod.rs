@@ -46,7 +46,7 @@ impl Field {
             (
                 _,
                 "api" | "driver_api" | "attribution" | "trigger" | "cause" | "certainty" | "label"
-                | "problem" | "outcome",
+                | "sources" | "agreement" | "problem" | "outcome",
             )
             | (
                 _,

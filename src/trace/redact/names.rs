@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::paths::{self, base_name, normalise};
 use super::text::Scrubber;
-use crate::cuda::kernel_name::shorten;
+use crate::cuda::kernel_name::{function_name, shorten};
 use crate::python::paths::is_anonymous;
 
 const PUBLIC_PACKAGES: &[&str] = &[
@@ -65,6 +65,9 @@ const FRAMEWORK_LIBRARIES: &[&str] = &[
     "core_noavx",
 ];
 
+/// Folders of the frameworks' device code. Their paths are those of the machine that built them.
+const PUBLIC_SOURCE_FOLDERS: &[&str] = &["/aten/src/ATen/", "/paddle/phi/kernels/"];
+
 /// Replaces private names in their own fields, and teaches `scrubber` to replace them elsewhere.
 pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
     let mut public_kernels = Vec::new();
@@ -95,6 +98,17 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
             "package" | "packages" if !is_public_package(text(record, "name")) => {
                 alias_fields(record, &["name"], "package", scrubber)
             }
+            "source_frames" if !is_public_frame(record, &public_kernels) => {
+                alias_fields(record, &["function"], "function", scrubber)
+            }
+            "assertion" if !is_public_file(text(record, "file")) => {
+                // No sentence quotes these, so their many ordinary words are not learnt.
+                for field in ["function", "condition"] {
+                    if let Some(Value::String(text)) = record.get_mut(field) {
+                        *text = scrubber.identity.alias(field, text);
+                    }
+                }
+            }
             "threads" => alias_fields(record, &["name"], "thread", scrubber),
             _ => {}
         }
@@ -105,6 +119,12 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
             }
         }
     });
+}
+
+/// Device code without a line table has only its function's name to go by.
+fn is_public_frame(frame: &Map<String, Value>, public_kernels: &[String]) -> bool {
+    let is_this = |kernel: &String| function_name(kernel) == text(frame, "function");
+    is_public_file(text(frame, "file")) || public_kernels.iter().any(is_this)
 }
 
 fn is_kernel(key: &str) -> bool {
@@ -125,6 +145,9 @@ fn is_public_file(path: &str) -> bool {
         rest.starts_with("python3.") || rest.split('/').next().is_some_and(is_public_package)
     });
     in_public_package
+        || PUBLIC_SOURCE_FOLDERS
+            .iter()
+            .any(|folder| path.contains(folder))
         || name
             .split('.')
             .next()

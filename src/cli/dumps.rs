@@ -1,0 +1,225 @@
+//! Core dumps on disk: finding them, and joining each to the trace of the process that it is of.
+//! A dump is only ever opened for reading.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::config::Redaction;
+use crate::dump::{self, Dump};
+use crate::evidence::{failure_on_device, join, same_kernel};
+use crate::fatbin::open_regular;
+use crate::trace::redact::Redactor;
+use crate::trace::{DeviceFault, Failure, FaultSource, Trace};
+
+/// How the driver's default name ends. It tells a dump that was cut before its first bytes.
+const EXTENSION: &str = "nvcudmp";
+/// How the names of cudatrace's own folders begin. Dumps are looked for in those too.
+const OWN_FOLDER: &str = "cudatrace-";
+/// A dump is written soon after its fault. These allow for clocks, and for a program that learns of
+/// the fault late.
+const MOST_SECONDS_BEFORE_LAUNCH: u64 = 60;
+const MOST_SECONDS_AFTER_FAILURE: u64 = 3600;
+
+pub struct DumpFile {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub dump: Dump,
+}
+
+#[derive(PartialEq)]
+enum Packing {
+    Plain,
+    Gzip,
+}
+
+fn packing(path: &Path) -> Option<Packing> {
+    let starts_as_dump = |mut input: Box<dyn Read>| {
+        let mut start = [0; dump::MAGIC_BYTES];
+        input.read_exact(&mut start).is_ok() && dump::is_dump(&start)
+    };
+    if starts_as_dump(Box::new(open_regular(path).ok()?)) {
+        return Some(Packing::Plain);
+    }
+    let unpacked = flate2::read::GzDecoder::new(open_regular(path).ok()?);
+    starts_as_dump(Box::new(unpacked)).then_some(Packing::Gzip)
+}
+
+pub fn is_dump(path: &Path) -> bool {
+    packing(path).is_some()
+        || (path.extension().is_some_and(|it| it == EXTENSION) && path.is_file())
+}
+
+/// Every file in a folder and in cudatrace's own folders within it, in order of name.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = |folder: &Path| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|it| it.path())
+    };
+    let mut files: Vec<PathBuf> = entries(folder).collect();
+    let own_folders = files.iter().filter(|path| is_own_folder(path));
+    files.extend(
+        own_folders
+            .flat_map(|path| entries(path))
+            .collect::<Vec<_>>(),
+    );
+    files.sort();
+    files
+}
+
+fn is_own_folder(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(OWN_FOLDER.as_bytes()) && path.is_dir()
+}
+
+/// The folders in which these files' traces or dumps would be.
+pub fn folders_of<'a>(files: impl Iterator<Item = &'a Path>) -> BTreeSet<PathBuf> {
+    let folder_of = |path: &Path| match path.parent() {
+        Some(folder) if folder != Path::new("") => folder.to_owned(),
+        _ => PathBuf::from("."),
+    };
+    let folders = files.map(folder_of);
+    folders
+        .flat_map(|folder| {
+            [
+                is_own_folder(&folder).then(|| folder_of(&folder)),
+                Some(folder),
+            ]
+        })
+        .flatten()
+        .collect()
+}
+
+/// Whether a file's name holds this process id as a number of its own, as `%p` puts it there.
+pub fn is_named_for(path: &Path, pid: u32) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split(|letter: char| !letter.is_ascii_alphanumeric())
+        .any(|word| word == pid.to_string())
+}
+
+impl DumpFile {
+    /// The error is a sentence for the user.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        if packing(path) == Some(Packing::Gzip) {
+            return Err("this core dump is compressed; unpack it first, with gunzip -k".into());
+        }
+        let read = || -> Result<Self, dump::Error> {
+            let file = open_regular(path)?;
+            let bytes = file.metadata()?.len();
+            let dump = dump::read(&file, bytes)?;
+            Ok(Self {
+                path: path.into(),
+                bytes,
+                dump,
+            })
+        };
+        read().map_err(|error| error.to_string())
+    }
+
+    /// Joins the dump to the trace if it is of that process, and says whether it is.
+    ///
+    /// A dump holds no process id. Its file's name may, or the thread that launched the kernel may
+    /// be one of the trace's. `is_only_pair` says that there is no other dump or trace in question,
+    /// which then is enough. In each case, a dump that is dated must be of the time of the failure.
+    pub fn join_to(&self, trace: &mut Trace, is_only_pair: bool) -> bool {
+        let Some(said) = &self.dump.fault else {
+            return false;
+        };
+        let Some(index) = failure_on_device(trace, said.device) else {
+            return false;
+        };
+        let failure = &trace.failures[index];
+        let launched_it = |thread| {
+            failure
+                .suspects
+                .iter()
+                .any(|launch| launch.thread == thread)
+        };
+        let is_of_process = is_only_pair
+            || is_named_for(&self.path, trace.process.pid)
+            || self.dump.launching_thread.is_some_and(launched_it);
+        if !is_of_process
+            || self
+                .dump
+                .time
+                .is_some_and(|time| !is_near(time.into(), failure))
+        {
+            return false;
+        }
+        let mut failure = failure.clone();
+        let known = failure.device_fault.as_ref();
+        if !known.is_some_and(|fault| fault.sources.contains(&FaultSource::CoreDump)) {
+            let said = redacted_like(trace, &failure, said.clone());
+            join(trace, &mut failure, said);
+            trace.failures[index] = failure;
+        }
+        true
+    }
+
+    /// What the dump says, made safe to attach.
+    pub fn redacted(&self) -> Dump {
+        let redactor = Redactor::for_this_process(Redaction::Standard);
+        let mut dump = self.dump.clone();
+        dump.fault = dump.fault.map(|fault| redact(&redactor, fault));
+        for running in &mut dump.running {
+            let kernel = running.kernel.take();
+            running.kernel = redact(
+                &redactor,
+                DeviceFault {
+                    kernel,
+                    ..DeviceFault::default()
+                },
+            )
+            .kernel;
+        }
+        dump
+    }
+}
+
+fn is_near(seconds: u64, failure: &Failure) -> bool {
+    let launches = failure.suspects.iter().map(|launch| launch.time_us);
+    let earliest = launches.min().unwrap_or(0) / 1_000_000;
+    let latest = failure.time_us / 1_000_000 + MOST_SECONDS_AFTER_FAILURE;
+    (earliest.saturating_sub(MOST_SECONDS_BEFORE_LAUNCH)..=latest).contains(&seconds)
+}
+
+/// So that names compare, and so that the trace stays as safe to attach as it was.
+fn redacted_like(trace: &Trace, failure: &Failure, mut said: DeviceFault) -> DeviceFault {
+    let kernels = || failure.suspects.iter().map(|launch| &launch.kernel);
+    let recorded = |said: &DeviceFault| {
+        kernels().find(|it| {
+            said.kernel
+                .as_ref()
+                .is_some_and(|said| same_kernel(said, it))
+        })
+    };
+    // Whether a kernel's name is public depends on its library, which only the trace knows.
+    said.kernel = recorded(&said).cloned().or(said.kernel);
+    let redactor = Redactor::for_this_process(trace.redaction);
+    let mut said = redact(&redactor, said);
+    // Aliases differ from user to user, so another's say nothing about which kernel this is.
+    let has_aliases = kernels().any(|kernel| kernel.mangled.contains('<'));
+    if has_aliases && recorded(&said).is_none() && !redactor.is_this_host(&trace.process.host) {
+        said.kernel = None;
+    }
+    said
+}
+
+fn redact(redactor: &Redactor, fault: DeviceFault) -> DeviceFault {
+    let failure = Failure {
+        device_fault: Some(fault),
+        ..Failure::default()
+    };
+    let carrier = Trace {
+        failures: vec![failure],
+        ..Trace::default()
+    };
+    let failure = redactor.trace(&carrier).failures.pop();
+    failure
+        .and_then(|failure| failure.device_fault)
+        .unwrap_or_default()
+}

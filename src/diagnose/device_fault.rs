@@ -1,0 +1,174 @@
+//! What the rules take from the GPU's own account of a fault.
+
+use super::case::Case;
+use super::words;
+use crate::cuda::error::{ASSERT, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS};
+use crate::cuda::{exception, kernel_name};
+use crate::trace::{Agreement, Certainty, DeviceFault, Diagnosis, Failure};
+
+/// The error that the fault amounts to, for when the process ended before any call returned one.
+pub fn implied_code(failure: &Failure) -> Option<i32> {
+    let fault = failure.device_fault.as_ref()?;
+    let asserted = fault.assertion.as_ref().map(|_| ASSERT);
+    asserted.or(fault.exception.map(exception::nearest_error))
+}
+
+/// The kernel at fault, which the device can name even where the launch is not known.
+pub fn kernel_name(case: &Case) -> Option<String> {
+    if let Some(launch) = case.culprit() {
+        return Some(words::short_name(&launch.kernel));
+    }
+    let fault = case.failure.device_fault.as_ref()?;
+    let kernels = case.failure.suspects.iter().map(|launch| &launch.kernel);
+    let common = |names: Vec<String>| {
+        names
+            .first()
+            .filter(|first| names.iter().all(|name| name == *first))
+            .cloned()
+    };
+    match (fault.agreement, &fault.kernel) {
+        (Agreement::Matches | Agreement::Unrecorded, Some(kernel)) => {
+            Some(words::short_name(kernel))
+        }
+        (Agreement::Matches, None) => common(kernels.clone().map(words::short_name).collect())
+            .or_else(|| {
+                common(
+                    kernels
+                        .map(|it| kernel_name::function_name(words::full_name(it)))
+                        .collect(),
+                )
+            }),
+        _ => None,
+    }
+}
+
+/// A dump that contradicts the record may be another run's, so no advice rests on it.
+pub fn trusted<'a>(case: &Case<'a>) -> Option<&'a DeviceFault> {
+    let fault = case.failure.device_fault.as_ref();
+    fault.filter(|fault| fault.agreement != Agreement::Contradicts)
+}
+
+/// Nothing is proven while two witnesses disagree.
+pub fn tempered(mut diagnosis: Diagnosis, case: &Case) -> Diagnosis {
+    if case.failure.device_fault.is_some() && trusted(case).is_none() {
+        diagnosis.certainty = diagnosis.certainty.max(Certainty::Likely);
+    }
+    diagnosis
+}
+
+/// What to do about the place in the device code that faulted, if one is known.
+pub fn look_at_source(fault: &DeviceFault) -> Option<String> {
+    let innermost = fault
+        .source_frames
+        .iter()
+        .rev()
+        .find_map(|frame| frame.file.as_ref().zip(frame.line));
+    let Some((file, line)) = innermost else {
+        let function = &fault.source_frames.first()?.function;
+        return Some(format!(
+            "to see the faulting line, build {function} with -lineinfo and take another dump"
+        ));
+    };
+    let near = if fault.stopped_later {
+        "at or shortly before"
+    } else {
+        "at"
+    };
+    let what = match fault.exception.map(exception::nearest_error) {
+        Some(ILLEGAL_ADDRESS) => "the pointer, the index and its bounds check",
+        Some(MISALIGNED_ADDRESS) => "that the address is a multiple of the size of the access",
+        Some(ASSERT) => "the inputs of the assertion",
+        _ => "the code",
+    };
+    Some(format!("check {what} {near} {file}:{line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+    use crate::evidence::{assert_line, join};
+    use crate::trace::Cause::*;
+    use crate::trace::Certainty::{Likely, Proven};
+    use crate::trace::{DeviceFault, SourceFrame, XidEvent};
+
+    fn told(mut scene: Scene, said: DeviceFault) -> Scene {
+        join(&scene.trace, &mut scene.failure, said);
+        scene
+    }
+
+    #[test]
+    fn an_assertion_names_a_kernel_that_several_lines_launched() {
+        let step = Scene::launch(710, named("void pick<float>(int)"))
+            .or_candidate(named("nll_loss"))
+            .or_candidate(named("void pick<double>(int)"));
+        let verdict = |function| {
+            let line = format!(
+                "k.cu:7: {function}: block: [0,0,0], thread: [0,0,0] Assertion `srcIndex < srcSelectDimSize` failed."
+            );
+            told(step.clone(), assert_line::parse(&line).unwrap()).verdict()
+        };
+        assert_eq!(verdict("pick").summary, "an assertion failed in pick");
+        let in_helper = verdict("operator()");
+        assert_eq!(
+            in_helper.summary,
+            "an assertion failed in one of the unfinished kernels"
+        );
+        assert!(
+            in_helper.fix.starts_with("check that every id"),
+            "{}",
+            in_helper.fix
+        );
+    }
+
+    #[test]
+    fn a_dump_stands_in_for_the_error_and_for_the_sanitizer() {
+        let verdict = |file: Option<&str>| {
+            let said = DeviceFault {
+                exception: Some(6),
+                kernel: Some(named("scale")),
+                source_frames: vec![SourceFrame {
+                    function: "scale".into(),
+                    file: file.map(Into::into),
+                    line: file.and(Some(9)),
+                    offset: Some(16),
+                }],
+                ..DeviceFault::default()
+            };
+            told(
+                Scene::launch(0, named("fill")).or_candidate(named("scale")),
+                said,
+            )
+            .verdict()
+        };
+        assert_eq!(verdict(None).summary, "scale failed: misaligned address");
+        assert!(verdict(None).fix.contains("build scale with -lineinfo"));
+        assert!(
+            verdict(Some("k.cu"))
+                .fix
+                .ends_with("size of the access at k.cu:9")
+        );
+    }
+
+    #[test]
+    fn only_a_hardware_xid_blames_the_gpu() {
+        let judged = |code, number, of_this_process| {
+            let xids = vec![XidEvent {
+                number,
+                of_this_process,
+                write: None,
+            }];
+            told(
+                Scene::launch(code, named("k")),
+                DeviceFault {
+                    xids,
+                    ..DeviceFault::default()
+                },
+            )
+            .judged()
+        };
+        assert_eq!(judged(719, 79, true), (Hardware, Proven));
+        assert_eq!(judged(700, 48, false), (Hardware, Likely));
+        assert_eq!(judged(700, 31, true).0, Unknown);
+        assert_eq!(judged(710, 48, false).0, DeviceAssert);
+    }
+}
