@@ -73,7 +73,11 @@ fn compare_lines(nvdisasm: &Path, cubin: &Path, sm: u32) -> usize {
                 dump.entry + u64::from_str_radix(offset, 16).unwrap(),
                 14,
             ));
-            assert_eq!(lines(&fault_in(dump)), expected, "sm_{sm}: {line}");
+            // nvdisasm prints no new chain where only the depth of a recursion has changed.
+            let mut found = lines(&fault_in(dump));
+            found.dedup();
+            expected.dedup();
+            assert_eq!(found, expected, "sm_{sm}: {line}");
             (is_new_chain, deepest) = (true, deepest.max(expected.len()));
         }
     }
@@ -127,6 +131,24 @@ fn functions_are_named_with_line_tables_and_without() {
         assert_eq!(lines(&fault).is_empty(), flags.is_empty());
         assert_eq!(fault.kernel.unwrap().mangled, GATHER);
     }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_template_librarys_deep_inlining_has_the_lines_that_nvdisasm_gives_it() {
+    let source = "#include <cub/block/block_scan.cuh>\n\
+                  using Scan = cub::BlockScan<int, 128>;\n\
+                  __global__ void scan(int *values) {\n\
+                  __shared__ Scan::TempStorage room;\n\
+                  Scan(room).ExclusiveSum(values[threadIdx.x], values[threadIdx.x]);\n}\n";
+    let flags = ["-cubin", "-lineinfo", "-arch=sm_90"];
+    let (Some(cubin), Some(nvdisasm)) = (
+        rig::nvcc("nvidia13", rig::inline("scan.cu", source), &flags),
+        nvdisasm(),
+    ) else {
+        return;
+    };
+    assert!(compare_lines(&nvdisasm, &cubin, 90) >= 6);
 }
 
 #[test]

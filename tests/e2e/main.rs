@@ -12,6 +12,7 @@ mod doctor;
 mod doctor_libraries;
 mod doctor_rig;
 mod driver_users;
+mod dump_driver;
 mod dump_nvidia;
 mod dump_reader;
 mod dump_show;

@@ -208,6 +208,16 @@ impl Fault {
         Self(with(self.0, "when", format!("{name}={value}")))
     }
 
+    /// The line that a core dump gives, for a kernel that was not loaded from a bare cubin.
+    pub fn at_source(self, file: &str, line: u32) -> Self {
+        Self(with(with(self.0, "file", file), "line", line))
+    }
+
+    /// After a core dump, the driver raises this signal and does not call `abort`.
+    pub fn end_signal(self, signal: i32) -> Self {
+        Self(with(self.0, "end_signal", signal))
+    }
+
     /// Shows after this long even if nothing waits.
     pub fn after_ms(self, millis: u64) -> Self {
         Self(with(self.0, "after_ms", millis))

@@ -44,6 +44,14 @@ pub struct Fault {
     pub argument: Option<(usize, u32)>,
     pub after_time: Option<Duration>,
     pub after_calls: Option<u64>,
+    /// The file and line in the core dump of a kernel whose own cubin is not at hand.
+    pub source: Option<(String, u32)>,
+    /// How many other blocks a core dump holds.
+    pub healthy_blocks: u32,
+    /// How many zeros stand for the program's memory in a core dump that is not lightweight.
+    pub dumped_memory: usize,
+    /// After a core dump, the process ends by this signal, and not through `abort`.
+    pub end_signal: Option<i32>,
 }
 
 pub struct Kernel {
@@ -242,6 +250,10 @@ fn fault(fields: &mut Fields) -> Fault {
             .map(|index| (index, fields.need("equals"))),
         after_time: fields.millis("after_ms"),
         after_calls: fields.take("after_calls"),
+        source: fields.take("file").map(|file| (file, fields.need("line"))),
+        healthy_blocks: fields.take("healthy_blocks").unwrap_or(0),
+        dumped_memory: fields.take("dumped_memory").unwrap_or(1 << 20),
+        end_signal: fields.take("end_signal"),
     }
 }
 

@@ -99,6 +99,7 @@ fn start() -> Vec<Device> {
         std::env::var_os("CUDA_VISIBLE_DEVICES").map(|mask| mask.to_string_lossy().into_owned());
     let visible = mask::visible(mask.as_deref(), &settings().devices);
     let is_asked_for = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
+    crate::core_dump::read_variables();
     launch::BLOCKING.store(settings().launch_blocking.unwrap_or(is_asked_for), SeqCst);
     if !visible.is_empty() {
         LIFE_CYCLE.store(0, SeqCst);

@@ -175,6 +175,7 @@ fn reveal(queues: &mut Vec<Queue>, chosen: impl Fn(&Queue) -> bool) {
         .filter(|queue| chosen(queue))
         .find_map(|queue| Some((queue.stream.context(), queue.fault()?)));
     if let Some((context, fault)) = stuck {
+        crate::core_dump::write(fault);
         *lock(&context.unprinted_text) = fault.text.as_deref();
         context.sticky_error.store(fault.code, SeqCst);
         remove_where(queues, |queue| queue.stream.context() == context);

@@ -24,13 +24,15 @@ pub struct Code {
     terminated_name: String,
     pub parameters: Option<Vec<Parameter>>,
     pub scripted: bool,
+    /// For a core dump.
+    pub cubin: Option<Arc<[u8]>>,
     pub max_dynamic_shared: AtomicU32,
     registers: u32,
     static_shared: u32,
 }
 
 impl Code {
-    pub fn new(name: &str, layout: Option<Vec<Parameter>>) -> Self {
+    pub fn new(name: &str, layout: Option<Vec<Parameter>>, cubin: Option<Arc<[u8]>>) -> Self {
         let described = || {
             settings()
                 .kernels
@@ -47,6 +49,7 @@ impl Code {
             parameters: sizes
                 .map(|sizes| image::lay_out(sizes.iter().map(aligned)))
                 .or(layout),
+            cubin,
             scripted: script::mentions(name),
             max_dynamic_shared: AtomicU32::new(DEFAULT_SHARED_LIMIT.saturating_sub(static_shared)),
             registers: described()

@@ -269,7 +269,7 @@ fn set_in_executable(executable: usize, node: usize, operation: Operation) -> St
 fn replay(stream: Stream, operations: &[(Node, Operation)]) {
     for (_, operation) in operations {
         match operation {
-            Operation::Kernel(node) => script::run(stream, &node.code, &node.script),
+            Operation::Kernel(node) => script::run(stream, &node.code, &node.launch, &node.script),
             Operation::Child(graph) => replay(stream, &graph.operations()),
             Operation::Other(_, work) => drop(engine::submit(stream, work.clone())),
         }

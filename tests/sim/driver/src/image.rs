@@ -27,10 +27,22 @@ pub struct Image {
     targets: Vec<Target>,
     /// Known only for plain PTX text. Other images are taken to hold whatever kernel is asked for.
     pub kernels: Option<HashMap<String, Vec<Parameter>>>,
+    /// A copy of a bare cubin, kept only when core dumps are asked for.
+    pub cubin: Option<Arc<[u8]>>,
 }
 
 fn read<T: Copy>(address: usize) -> Status<T> {
     In::at(address).get()
+}
+
+/// A cubin ends with its tables of sections and of segments, in either order.
+fn copy_of_cubin(start: usize) -> Status<Arc<[u8]>> {
+    let end = |offset_at: usize, count_at: usize, row_bytes: usize| -> Status<usize> {
+        Ok(read::<usize>(start + offset_at)?
+            + usize::from(read::<u16>(start + count_at)?) * row_bytes)
+    };
+    let length = end(40, 60, 64)?.max(end(32, 56, 56)?);
+    Ok(In::<u8>::at(start).to_vec(length)?.into())
 }
 
 impl Target {
@@ -104,6 +116,9 @@ impl Image {
                 ptx: None,
             }],
             kernels: None,
+            cubin: crate::core_dump::is_armed()
+                .then(|| copy_of_cubin(start))
+                .transpose()?,
         })
     }
 
@@ -145,6 +160,7 @@ impl Image {
                 ptx: Some(version),
             }],
             kernels: Some(kernels),
+            cubin: None,
         })
     }
 

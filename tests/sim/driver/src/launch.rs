@@ -104,6 +104,7 @@ fn launch(launch: Launch, stream: usize) -> Status {
     script::run(
         stream,
         &function.code,
+        &launch,
         &script::Matches::of(&launch, &function.code),
     );
     block_if_asked(stream)

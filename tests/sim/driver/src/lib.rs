@@ -9,6 +9,7 @@ mod entry;
 mod capture;
 mod context;
 mod copy;
+mod core_dump;
 mod device;
 mod engine;
 mod event;

@@ -100,7 +100,7 @@ pub fn function(
         .transpose()?;
     let code = shared
         .cloned()
-        .unwrap_or_else(|| Arc::new(Code::new(name, layout)));
+        .unwrap_or_else(|| Arc::new(Code::new(name, layout, module.image.cubin.clone())));
     let function = Object::create(Function { module, code });
     functions.insert(name.to_owned(), function);
     Ok(function)

@@ -80,7 +80,7 @@ pub fn next_copy_fault() -> Option<Work> {
     copies.map(count_towards).fold(None, Option::or)
 }
 
-pub fn run(stream: Stream, code: &Code, matches: &Matches) {
+pub fn run(stream: Stream, code: &Code, launch: &Launch, matches: &Matches) {
     engine::submit(stream, Work::Instant);
     if !code.scripted {
         return;
@@ -118,6 +118,9 @@ pub fn run(stream: Stream, code: &Code, matches: &Matches) {
         }
     }
     for fault in matches.0.iter().copied().filter_map(count_towards) {
+        if let Work::Fault(fault) = fault {
+            crate::core_dump::prepare(fault, stream, code, launch);
+        }
         engine::submit(stream, fault);
     }
 }
