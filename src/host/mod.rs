@@ -6,10 +6,18 @@ pub mod nvml;
 pub mod packages;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use crate::cuda::Version;
 use crate::trace::{Driver, Machine};
+
+/// The working folder at the first call, which the library makes as it loads. Programs change
+/// folder, but traces go where they were started, and paths in a trace are relative to that.
+pub fn starting_folder() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| env::current_dir().unwrap_or_default())
+}
 
 /// Everything but the GPUs, which only [`nvml::gpus`] knows.
 pub fn machine() -> Machine {

@@ -5,7 +5,9 @@ use super::{device_fault, hang, location, suspects};
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::diagnose::IF_IT_WAS;
-use crate::trace::{Attribution, Cause, Certainty, Failure, Launch, Process, Trace, Trigger};
+use crate::trace::{
+    Attribution, Cause, Certainty, Failure, Launch, Process, Shortened, Trace, Trigger,
+};
 
 const MOST_EVIDENCE: usize = 8;
 const MOST_ALTERNATIVES: usize = 6;
@@ -87,6 +89,7 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
         }
     }
     caveats(&mut rows, trace, failure);
+    rows.add("cut", what_was_cut(trace, failure));
     let diagnosis = &failure.diagnosis;
     rows.add(
         "fix",
@@ -252,6 +255,21 @@ fn earlier_calls(rows: &mut Rows, trace: &Trace, failure: &Failure) {
         let first = format!("CUDA was started{by}{at}");
         rows.add("init", [first].into_iter().chain(lines));
     }
+}
+
+fn what_was_cut(trace: &Trace, failure: &Failure) -> Option<String> {
+    let parts = failure.shortened.union(&trace.shortened);
+    let parts = Vec::from_iter(parts.map(|part| match part {
+        Shortened::CandidateStacks => "frames of the candidates' stacks",
+        Shortened::Stacks => "frames of the calls' stacks",
+        Shortened::Names => "long names",
+        Shortened::Text => "long sentences",
+        Shortened::Candidates => "some candidates",
+        Shortened::Threads => "some threads",
+        Shortened::Lists => "long lists",
+        Shortened::Other => "other details",
+    }));
+    (!parts.is_empty()).then(|| format!("to keep the trace small: {}", parts.join(", ")))
 }
 
 fn caveats(rows: &mut Rows, trace: &Trace, failure: &Failure) {

@@ -1,6 +1,8 @@
 //! A failure, and the launches that it is pinned on.
 
-use super::{DeviceFault, Diagnosis, Facts, Package};
+use std::collections::BTreeSet;
+
+use super::{DeviceFault, Diagnosis, Facts, Package, Shortened};
 use crate::cuda::{Target, Version};
 
 records! {
@@ -28,6 +30,8 @@ records! {
         pub retried: bool,
         /// The pytest test that was running.
         pub test: Option<Test>,
+        /// What was cut from this failure, to keep the trace small.
+        pub shortened: BTreeSet<Shortened>,
     }
 
     pub struct Test {
@@ -152,6 +156,20 @@ choices! {
         HangTimeout,
         /// Someone asked for a hang report.
         HangRequest,
+    }
+}
+
+impl PythonFrame {
+    /// Stands for a run of frames that a stack does not hold.
+    pub fn left_out() -> Self {
+        Self {
+            file: "...".into(),
+            line: 0,
+            function: "(frames left out)".into(),
+            // So that no report takes it for the user's own line.
+            installed: true,
+            plumbing: true,
+        }
     }
 }
 

@@ -1,19 +1,93 @@
-//! Keeps a process's trace on disk while failures are added and their outcomes change.
+//! Keeps a process's trace on disk, within its size, while failures are added and their outcomes
+//! change.
 //!
-//! Redaction is slow, so each failure goes through it once.
+//! Redaction is slow, so a failure goes through it once, and again only if it gave up detail to
+//! others and then became the root.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use super::glossary::Glossary;
 use super::redact::Redactor;
-use super::write::{Saved, TraceFile};
-use super::{Failure, Launch, Process, Trace};
+use super::shorten::{self, LEAST_FAILURE_ROOM, SURROUNDINGS_ROOM, size};
+use super::write::{MOST_BYTES, Saved, TraceFile};
+use super::{Failure, Outcome, Process, Trace};
+use crate::config::Redaction;
+
+const MOST_FAILURES: usize = 64;
+/// For commas, and for the counts and outcomes that change after a part has been measured.
+const SLACK: usize = 10_000;
+/// What is left for the root when all else is as large as it is allowed to stay.
+const ROOT_ROOM: usize =
+    MOST_BYTES - SLACK - SURROUNDINGS_ROOM - (MOST_FAILURES - 1) * LEAST_FAILURE_ROOM;
+/// Beyond the root and this many others, a survived failure gets the least room. Every save writes
+/// them all.
+const MOST_IN_DETAIL: usize = 8;
 
 pub struct Journal<Id> {
     file: TraceFile,
-    /// Redacted, and with no failures.
+    /// Shortened and redacted, and with no failures.
     surroundings: Trace,
-    failures: HashMap<Id, Failure>,
+    surroundings_bytes: usize,
+    entries: HashMap<Id, Entry>,
+}
+
+struct Entry {
+    /// Shortened and redacted.
+    failure: Failure,
+    bytes: usize,
+    /// It has less detail than it would have as the root.
+    has_made_way: bool,
+    /// Not redacted. Its sentences quote the mask and the paths as they were then.
+    surroundings: Trace,
+}
+
+impl Entry {
+    /// Also gives the surroundings, redacted.
+    fn new<'a>(
+        surroundings: Trace,
+        failure: &Failure,
+        others: impl Iterator<Item = &'a Failure>,
+        whole_surroundings: &Trace,
+    ) -> (Self, Trace) {
+        let short = shorten::failure(failure, ROOT_ROOM);
+        let mut glossary = Glossary::for_sentences_of(failure);
+        if !short.shortened.is_empty() {
+            glossary.add_failure(failure);
+        }
+        // The driver's log may quote a private kernel that was refused earlier.
+        let refused = others.filter(|other| other.is_refusal());
+        glossary.add_kernels(refused.flat_map(|it| &it.suspects).map(|it| &it.kernel));
+        if !surroundings.shortened.is_empty() {
+            glossary.add_surroundings(whole_surroundings);
+        }
+        let mut redacted = Redactor::for_this_process(surroundings.redaction).trace(&Trace {
+            failures: vec![short, glossary.entries],
+            ..surroundings.clone()
+        });
+        let failure = std::mem::take(&mut redacted.failures).into_iter().next();
+        let failure = failure.unwrap_or_default();
+        let mut entry = Self {
+            bytes: size(&failure),
+            failure,
+            has_made_way: false,
+            surroundings,
+        };
+        // An alias can be longer than what it stands for.
+        entry.fit(ROOT_ROOM);
+        (entry, redacted)
+    }
+
+    /// False if it fitted already.
+    fn fit(&mut self, room: usize) -> bool {
+        let is_too_large = self.bytes > room;
+        if is_too_large {
+            self.failure = shorten::failure(&self.failure, room);
+            self.bytes = size(&self.failure);
+        }
+        is_too_large
+    }
 }
 
 impl<Id: Copy + Eq + Hash> Journal<Id> {
@@ -21,57 +95,87 @@ impl<Id: Copy + Eq + Hash> Journal<Id> {
         Self {
             file,
             surroundings: Trace::default(),
-            failures: HashMap::new(),
+            surroundings_bytes: 0,
+            entries: HashMap::new(),
         }
     }
 
-    /// `surroundings` has no failures, and takes the place of what was given before.
+    /// `surroundings` has no failures, and takes the place of what was given before. Its
+    /// `recent_calls` are those before the first failure, and so always the same.
     pub fn add<'a>(
         &mut self,
         surroundings: &Trace,
         (id, failure): (Id, &Failure),
         others: impl Iterator<Item = &'a Failure>,
     ) {
-        // The driver's log may quote a private kernel that was refused earlier.
-        let refused = others.filter(|other| other.is_refusal());
-        let kernels = refused.flat_map(|it| it.suspects.iter().map(|launch| &launch.kernel));
-        let earlier_kernels = Failure {
-            suspects: Vec::from_iter(kernels.map(|kernel| Launch {
-                kernel: kernel.clone(),
-                ..Launch::default()
-            })),
-            ..Failure::default()
-        };
-        let whole = Trace {
-            failures: vec![failure.clone(), earlier_kernels],
-            ..surroundings.clone()
-        };
-        self.surroundings = Redactor::for_this_process(surroundings.redaction).trace(&whole);
-        let redacted = std::mem::take(&mut self.surroundings.failures);
-        (self.failures).extend(redacted.into_iter().next().map(|failure| (id, failure)));
+        let mut short = shorten::surroundings(surroundings);
+        // They are most of what there is to redact. Only the aliasing of names learns from them.
+        let keeps_calls = !self.entries.is_empty() && short.redaction != Redaction::Names;
+        if keeps_calls {
+            short.recent_calls = Vec::new();
+        }
+        let (entry, mut redacted) = Entry::new(short, failure, others, surroundings);
+        if keeps_calls {
+            redacted.recent_calls = std::mem::take(&mut self.surroundings.recent_calls);
+            redacted.shortened.append(&mut self.surroundings.shortened);
+        }
+        self.surroundings = shorten::surroundings(&redacted);
+        self.surroundings_bytes = size(&self.surroundings);
+        self.entries.insert(id, entry);
     }
 
     /// Writes these failures in this order, with all that may have changed since they were added.
-    /// Any others are forgotten.
+    /// The first is the root. Any others are forgotten.
     pub fn save(&mut self, now: &Trace, failures: &[(Id, &Failure)]) -> Saved {
+        let (kept, dropped) = failures.split_at(failures.len().min(MOST_FAILURES));
+        let (ids, mut entries): (Vec<_>, Vec<_>) = (kept.iter().enumerate())
+            .filter_map(|(at, (id, current))| {
+                let mut entry = self.entries.remove(id)?;
+                if at == 0 && entry.has_made_way {
+                    let others = failures[1..].iter().map(|(_, other)| *other);
+                    (entry, _) = Entry::new(entry.surroundings, current, others, now);
+                }
+                (entry.failure.outcome, entry.failure.retried) = (current.outcome, current.retried);
+                Some((*id, entry))
+            })
+            .unzip();
+        share_out(MOST_BYTES - SLACK - self.surroundings_bytes, &mut entries);
+
         let trace = &mut self.surroundings;
         trace.counts = now.counts.clone();
+        trace.counts.failures_dropped += dropped.len() as u64;
         trace.process = Process {
             exit_status: now.process.exit_status,
             aborted: now.process.aborted,
             ended_us: now.process.ended_us,
             ..std::mem::take(&mut trace.process)
         };
-        let ids: Vec<_>;
-        (ids, trace.failures) = (failures.iter())
-            .filter_map(|(id, current)| {
-                let mut failure = self.failures.remove(id)?;
-                (failure.outcome, failure.retried) = (current.outcome, current.retried);
-                Some((*id, failure))
-            })
-            .unzip();
+        trace.failures = (entries.iter_mut().map(|it| std::mem::take(&mut it.failure))).collect();
         let saved = self.file.save(trace);
-        self.failures = ids.into_iter().zip(trace.failures.drain(..)).collect();
+        for (entry, failure) in entries.iter_mut().zip(trace.failures.drain(..)) {
+            entry.failure = failure;
+        }
+        self.entries = ids.into_iter().zip(entries).collect();
         saved
     }
 }
+
+/// The root is served first, then the failures that were not survived, and the newer before the
+/// older.
+fn share_out(mut room: usize, entries: &mut [Entry]) {
+    let mut queue = Vec::from_iter(entries.iter_mut().enumerate());
+    let is_survived = |entry: &Entry| entry.failure.outcome == Outcome::Survived;
+    queue.sort_by_key(|(at, entry)| (*at != 0, is_survived(entry), Reverse(*at)));
+    let count = queue.len();
+    for (turn, (_, entry)) in queue.into_iter().enumerate() {
+        let share = match turn > MOST_IN_DETAIL && is_survived(entry) {
+            true => LEAST_FAILURE_ROOM,
+            false => room - (count - turn - 1) * LEAST_FAILURE_ROOM,
+        };
+        entry.has_made_way |= entry.fit(share);
+        room -= entry.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -28,6 +28,7 @@ mod diagnosis;
 pub mod environment;
 mod facts;
 mod failure;
+mod glossary;
 pub mod journal;
 mod own_frames;
 mod process;
@@ -36,6 +37,7 @@ pub mod read;
 pub mod redact;
 #[cfg(feature = "cli")]
 pub mod schema;
+pub mod shorten;
 mod stacks;
 mod system;
 pub mod write;
@@ -48,7 +50,7 @@ pub use own_frames::{KeyFrames, OwnFrames};
 pub use process::*;
 pub use system::*;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::{Mode, Redaction};
 use crate::cuda::Version;
@@ -91,5 +93,31 @@ records! {
         pub recent_calls: Vec<CallRecord>,
         /// The most launched kernels, most launched first.
         pub kernel_totals: Vec<KernelTotal>,
+        /// What was cut from the fields beside `failures`, to keep the trace small.
+        pub shortened: BTreeSet<Shortened>,
+    }
+}
+
+choices! {
+    /// Something that a trace had no room for.
+    pub enum Shortened {
+        /// Frames of the candidates' stacks. The lines that matter stay.
+        CandidateStacks,
+        /// Frames of other stacks.
+        Stacks,
+        /// Parts of long names and paths.
+        Names,
+        /// The ends of long sentences and values.
+        Text,
+        /// Whole candidates, which `facts.suspects_dropped` counts.
+        Candidates,
+        /// Threads of a hang report, starting with those outside CUDA.
+        Threads,
+        /// Entries of other lists.
+        Lists,
+        /// Anything else. Also stands for a part added by a later version.
+        #[default]
+        #[serde(other)]
+        Other,
     }
 }

@@ -106,6 +106,19 @@ impl<'a> KeyFrames<'a> {
         }
     }
 
+    /// Every frame that any of the other methods can name.
+    pub fn all(&self) -> impl Iterator<Item = &'a PythonFrame> + use<'a> {
+        let own = self.own.as_ref();
+        let frames = [
+            own.map(|own| own.innermost),
+            own.and_then(|own| own.in_other_file),
+            self.own_caller,
+            self.library,
+            self.plumbing,
+        ];
+        frames.into_iter().flatten()
+    }
+
     /// Whether there is more than plumbing.
     pub fn is_telling(&self) -> bool {
         self.own.is_some() || self.library.is_some()

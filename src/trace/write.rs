@@ -10,6 +10,9 @@ use std::time::SystemTime;
 
 use super::{Process, Trace};
 
+/// Every trace is smaller than this.
+pub const MOST_BYTES: usize = 5_000_000;
+
 /// One process's trace file.
 #[derive(Debug)]
 pub struct TraceFile {
@@ -44,7 +47,7 @@ impl TraceFile {
     }
 
     fn save_or_fall_back(&mut self, trace: &Trace, spare_folders: &[PathBuf]) -> Saved {
-        let complaint = match serde_json::to_vec_pretty(trace) {
+        let complaint = match encode(trace) {
             Ok(mut bytes) => {
                 bytes.push(b'\n');
                 let error = self.write(&bytes).err();
@@ -99,6 +102,16 @@ impl TraceFile {
         let first_time = !std::mem::replace(&mut self.complained_of_loss, true);
         first_time.then(|| format!("{problem}; set CUDATRACE_OUT to a folder that can take it"))
     }
+}
+
+/// Indented, unless that would take it past its size.
+fn encode(trace: &Trace) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(trace)?;
+    if bytes.len() + 1 >= MOST_BYTES {
+        bytes.clear();
+        serde_json::to_writer(&mut bytes, trace)?;
+    }
+    Ok(bytes)
 }
 
 /// Where to try for a file that has no better place, best first.

@@ -50,6 +50,7 @@ mod selftest;
 mod show;
 mod static_patching;
 mod torchrun;
+mod trace_size;
 mod two_runtimes;
 mod unsynchronised;
 mod verdict;

@@ -105,3 +105,34 @@ fn another_switch_aliases_private_names() {
             .contains(alias.as_str().unwrap())
     );
 }
+
+/// Fails in a launch that is reached through a function from each of these files.
+fn failing_through(files: &str, before: &str) -> Job {
+    let script = format!(
+        r#"
+import os
+from ctypes_driver import *
+{before}
+step = lambda: launch(load("scatter"))
+for file in {files}:
+    scope = {{"further": step}}
+    exec(compile("def step(): return further()", file, "exec"), scope)
+    step = scope["step"]
+check(step())
+"#
+    );
+    python_on_driver(&script).sim(Sim::new().fault(Fault::kernel("scatter")))
+}
+
+#[test]
+fn names_from_other_systems_are_aliased() {
+    let files = r#"[r"D:\zebrafish\fit.py", "gs://zebrafish/fit.py", "<cell of me:zebrafish@hub>",
+        "https://me:zebrafish@example.com/fit.py?sig=zebrafish", "../zebrafish/fit.py"]"#;
+    let run = failing_through(files, "").preloaded();
+    let written = run.read(&run.trace_paths()[0]);
+    assert!(!written.contains(SECRET), "{written}");
+    let failure = run.failure();
+    let stack = items(&exact_suspect(&failure)["python_stack"]);
+    let aliases = stack.iter().filter(|it| text(&it["file"]).starts_with('<'));
+    assert_eq!((aliases.count(), text(&stack[0]["file"])), (5, "script.py"));
+}

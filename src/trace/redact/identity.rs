@@ -3,13 +3,15 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use super::paths::normalise;
+use super::paths::{base_name, below, normalise};
 
 /// Stock account and host names, and the everyday words of reports and GPU code. They identify
 /// nobody, and replacing them would garble the trace.
 const ORDINARY: &str = include_str!("ordinary_words.txt");
+
+const SHARED_FOLDERS: &str = "/ /data /gpfs /home /lustre /media /mnt /net /nfs /opt /projects \
+                              /root /scratch /srv /tmp /usr /usr/local /usr/src /var /var/tmp";
 
 const USER_VARIABLES: &[&str] = &["USER", "LOGNAME", "SUDO_USER", "SLURM_JOB_USER"];
 const HOST_VARIABLES: &[&str] = &[
@@ -55,7 +57,9 @@ pub struct Word {
 pub struct Identity {
     pub host: String,
     pub home: Option<String>,
-    pub working_folder: Option<String>,
+    pub starting_folder: Option<String>,
+    /// The folders below it are people's and projects', and not the parts of one project.
+    pub starts_above_projects: bool,
     /// The roots of conda and virtual environments, each with its stand-in.
     pub prefixes: Vec<(String, &'static str)>,
     /// Longest first.
@@ -68,13 +72,16 @@ impl Identity {
     pub fn of_this_process() -> Self {
         let uid = fs::metadata("/proc/self").map_or(0, |own| own.uid());
         let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let folder = std::env::current_dir().ok();
-        let folder = folder.as_deref().map(Path::to_string_lossy);
+        let start = crate::host::starting_folder();
+        let folder = start.is_absolute().then(|| start.to_string_lossy());
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let mut identity = Self::new(uid, host.trim(), folder.as_deref(), variable);
         if let Some(name) = account_name(uid) {
             identity.add_word("user", &name, Reach::Code);
         }
+        // The starting folder is known with its links followed, and `HOME` is not.
+        let real_home = (identity.home.as_ref()).and_then(|home| fs::canonicalize(home).ok());
+        identity.starts_above_projects |= real_home.is_some_and(|home| home.starts_with(start));
         // An environment's Python can be run without activating it.
         let program = std::env::current_exe().unwrap_or_default();
         if let Some(prefix) = program
@@ -92,7 +99,7 @@ impl Identity {
     pub fn new(
         uid: u32,
         host: &str,
-        working_folder: Option<&str>,
+        starting_folder: Option<&str>,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Self {
         let folder = |name| {
@@ -104,7 +111,8 @@ impl Identity {
         let mut identity = Self {
             host: host.into(),
             home: folder("HOME"),
-            working_folder: working_folder.map(normalise),
+            starting_folder: starting_folder.map(normalise),
+            starts_above_projects: false,
             prefixes: prefixes
                 .iter()
                 .filter_map(|&(name, label)| Some((folder(name)?, label)))
@@ -133,10 +141,18 @@ impl Identity {
             .clone()
             .filter(|home| home.starts_with("/home/"))
         {
-            identity.add_word("user", super::paths::base_name(&home), Reach::Code);
+            identity.add_word("user", base_name(&home), Reach::Code);
         }
+        identity.starts_above_projects = identity.starting_folder.as_deref().is_some_and(|start| {
+            let home = identity.home.as_deref();
+            SHARED_FOLDERS.split_whitespace().any(|shared| shared == start)
+                || start.strip_prefix("/home/").is_some_and(|name| !name.contains('/'))
+                || home.is_some_and(|home| below(home, start).is_some())
+                // A second home, such as `/scratch/alice`.
+                || values(USER_VARIABLES).any(|user| user == base_name(start))
+        });
         // Compilers and JITs build symbols from paths, with `_` for each `/`.
-        for folder in [identity.home.clone(), identity.working_folder.clone()]
+        for folder in [identity.home.clone(), identity.starting_folder.clone()]
             .into_iter()
             .flatten()
         {

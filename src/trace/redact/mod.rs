@@ -3,6 +3,7 @@
 //! The trace is walked as JSON, and every string is scrubbed as prose unless its key is known to
 //! hold something else. So a field that is added later is covered without a change here.
 
+pub mod forms;
 mod identity;
 mod ids;
 mod names;
@@ -10,6 +11,8 @@ pub mod paths;
 #[cfg(test)]
 mod tests;
 mod text;
+
+use std::collections::HashMap;
 
 use serde_json::Value;
 
@@ -19,13 +22,16 @@ use crate::config::Redaction;
 use identity::{Identity, Reach};
 use text::Scrubber;
 
+/// Follows what is left of a text that was cut.
+pub const CUT: &str = "...";
+
 pub struct Redactor {
     level: Redaction,
     identity: Identity,
 }
 
 /// What a string holds.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Field {
     /// Words of cudatrace's own choosing.
     Fixed,
@@ -46,7 +52,7 @@ impl Field {
             (
                 _,
                 "api" | "driver_api" | "attribution" | "trigger" | "cause" | "certainty" | "label"
-                | "sources" | "agreement" | "problem" | "outcome",
+                | "sources" | "agreement" | "problem" | "outcome" | "shortened",
             )
             | (
                 _,
@@ -133,10 +139,13 @@ impl Redactor {
             Field::Version => scrubber.learn_version(text),
             _ => {}
         });
+        // Stacks repeat the same few names thousands of times.
+        let mut done = HashMap::new();
         each_string(&mut json, "", "", &mut |field, text| {
-            *text = match field {
-                Field::Fixed => return,
-                _ if text.is_empty() => return,
+            let scrubbed = done.entry((field, std::mem::take(text)));
+            let scrubbed = scrubbed.or_insert_with_key(|(_, text)| match field {
+                Field::Fixed => text.clone(),
+                _ if text.is_empty() => String::new(),
                 Field::Host => self.identity.alias("host", text),
                 Field::Uuid => ids::device(&self.identity, text),
                 Field::Path => scrubber.file(text),
@@ -147,7 +156,8 @@ impl Redactor {
                 Field::Mask => ids::mask(&self.identity, text),
                 Field::Version | Field::Code => scrubber.text(text, Reach::Code),
                 Field::Prose => scrubber.text(text, Reach::Prose),
-            };
+            });
+            text.clone_from(scrubbed);
         });
         serde_json::from_value(json)
     }

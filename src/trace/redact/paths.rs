@@ -43,7 +43,7 @@ pub(super) enum Place<'a> {
     /// The stand-in for an environment's root, and the rest.
     Environment(&'static str, &'a str),
     System,
-    WorkingFolder(&'a str),
+    StartingFolder(&'a str),
     Elsewhere,
 }
 
@@ -52,28 +52,24 @@ pub(super) fn place<'a>(identity: &Identity, path: &'a str) -> Place<'a> {
     if let Some(rest) = within_package(path) {
         return Place::Package(rest);
     }
-    let in_working_folder = within_working_folder(identity, path);
+    let in_starting_folder = within_starting_folder(identity, path);
     let mut prefixes = identity.prefixes.iter();
     let in_environment = prefixes.find_map(|(root, label)| Some((*label, below(path, root)?)));
     // Either may lie inside the other, and the nearer one wins.
-    match (in_working_folder, in_environment) {
-        (Some(rest), Some((_, other))) if rest.len() <= other.len() => Place::WorkingFolder(rest),
+    match (in_starting_folder, in_environment) {
+        (Some(rest), Some((_, other))) if rest.len() <= other.len() => Place::StartingFolder(rest),
         (_, Some((label, rest))) => Place::Environment(label, rest),
-        (Some(rest), None) => Place::WorkingFolder(rest),
+        (Some(rest), None) => Place::StartingFolder(rest),
         (None, None) if is_system(path) => Place::System,
         (None, None) => Place::Elsewhere,
     }
 }
 
-/// Not where the relative path would give away as much as the whole, as from `/` or above home.
-fn within_working_folder<'a>(identity: &Identity, path: &'a str) -> Option<&'a str> {
-    let folder = identity.working_folder.as_deref()?.trim_end_matches('/');
+/// Not where the relative path would give away as much as the whole, as from `/` or home.
+fn within_starting_folder<'a>(identity: &Identity, path: &'a str) -> Option<&'a str> {
+    let folder = identity.starting_folder.as_deref()?.trim_end_matches('/');
     let rest = below(path, folder)?;
-    let spans_users = matches!(folder, "" | "/home") && rest.contains('/');
-    let home = identity.home.as_deref();
-    let enters_home =
-        home.is_some_and(|home| home.len() > folder.len() && below(path, home).is_some());
-    (!spans_users && !enters_home).then_some(rest)
+    (!identity.starts_above_projects || !rest.contains('/')).then_some(rest)
 }
 
 pub fn is_system(path: &str) -> bool {
@@ -102,7 +98,9 @@ pub fn within_package(path: &str) -> Option<&str> {
         .iter()
         .find_map(|marker| Some(path.rsplit_once(marker)?.1));
     installed.or_else(|| {
-        let (before, _) = path.rsplit_once("/python3.")?;
+        let (before, after) = path.rsplit_once("/python3.")?;
+        let minor = after.split('/').next()?.trim_end_matches('t');
+        minor.parse::<u8>().ok()?;
         let in_lib = before.ends_with("/lib") || before.ends_with("/lib64");
         path.get(before.len() + 1..).filter(|_| in_lib)
     })

@@ -82,6 +82,17 @@ fn paths_keep_only_what_is_the_same_for_everyone() {
     for (path, kept) in [
         ("/home/quokka77/secret plan/src/train.py", "src/train.py"),
         ("./train.py", "train.py"),
+        ("/srv/a@b#c/données (2).py", "<dir>/données (2).py"),
+        ("s3://plan/train.py", "<file>"),
+        (
+            "<eval_with_key>.3 from /srv/plan/a.py:3 in f",
+            "<eval_with_key>.3",
+        ),
+        (
+            "<ipython-input-3-1a2b3c4d5e6f>",
+            "<ipython-input-3-1a2b3c4d5e6f>",
+        ),
+        ("<decorator /srv/plan/a.py>", "<code>"),
         ("../other/train.py", "<dir>/train.py"),
         (
             "/data/envs/wombat/lib/python3.9/site-packages/torch/lib/../nn.py",
@@ -118,18 +129,24 @@ fn paths_keep_only_what_is_the_same_for_everyone() {
 }
 
 #[test]
-fn a_working_folder_above_home_is_no_base() {
-    for folder in ["/", "/home"] {
+fn a_starting_folder_that_holds_projects_is_no_base() {
+    for folder in [
+        "/",
+        "/home",
+        HOME,
+        "/home/other",
+        "/tmp",
+        "/scratch/quokka77",
+    ] {
         let redactor = redactor_as("quokka77", "vm", folder, Redaction::Standard);
-        assert_eq!(
-            file(&redactor, "/home/quokka77/plan/train.py"),
-            "<dir>/train.py"
-        );
+        for path in [&format!("{folder}/plan/train.py"), "plan/train.py"] {
+            assert_eq!(file(&redactor, path), "<dir>/train.py", "{folder}");
+        }
     }
 }
 
 #[test]
-fn a_script_in_the_working_folder_always_keeps_its_plain_name() {
+fn a_script_in_the_starting_folder_always_keeps_its_plain_name() {
     for folder in [
         "/",
         "/home",
@@ -161,9 +178,11 @@ fn sentences_lose_paths_names_and_addresses() {
             "<user>@<host> ran <job>",
         ),
         ("GPU-17.corp.example", "<host>"),
+        ("see (https://a.example/b?c=d), then", "see (<file>), then"),
+        ("at /mnt/not yet met/k.cu:3 in f", "at <dir>/k.cu:3 in f"),
         (
-            "tcp://10.1.2.3:29500, [fd00:1::5]",
-            "tcp://<address>:29500, [<address>]",
+            "10.1.2.3:29500, [fd00:1::5]",
+            "<address>:29500, [<address>]",
         ),
         (
             "pointer 0x7f12aa003000, flags 0x10",
@@ -192,7 +211,7 @@ fn ordinary_text_is_left_alone() {
     for (user, host) in [("root", "vm"), ("max", "gpu"), ("tor", "device")] {
         let redactor = redactor_as(user, host, "/work", Redaction::Standard);
         let text = "the root of max_pool in torch on this vm's device and/or GPU-based nvidia.com/gpu, \
-                    https://pytorch.org/get-started, cuBLAS 12.4.5.8, 3 / 4, add::f1, 0000:3b:00.0";
+                    /dev/nvidia*, \"0\\r\", cuBLAS 12.4.5.8, 3 / 4, add::f1, 0000:3b:00.0";
         assert_eq!(sentence(&redactor, trace.clone(), text), text);
     }
 }
@@ -322,8 +341,87 @@ fn a_frameworks_own_names_are_never_aliased() {
     assert_eq!(names.failures, standard.failures);
 }
 
+/// Every `%` stands for a secret. These can be told from ordinary words by their shape alone.
+const TELLING_FORMS: &[&str] = &[
+    "https://%:%@%.example/%/model.py?key=%#%",
+    "s3://%/%.py",
+    "file:///%/train.py",
+    "zip://%.py::gs://%/a.zip",
+    "git@%.example:%/%.git",
+    "%:/%/train.py",
+    r"C:\Users\% %\%.py",
+    "C:/%/%.py",
+    r"\\%\%\train.py",
+    r"..\%\train.py",
+    "//%/%/train.py",
+    "~%/%/train.py",
+    "../%/train.py",
+    "src/../../%/train.py",
+    "/mnt/% %/%/train.py",
+    "/mnt/%/train.py?token=%",
+    "/home/quokka77/%/train.py",
+    "<% https://%/%>",
+];
+
+/// These are known in a sentence because a field holds them too.
+const OTHER_FORMS: &[&str] = &[
+    "<%>",
+    "<string> %",
+    "<frozen /%/%>",
+    "<ipython-input-1-%>",
+    "<decorator /%/%.py>",
+    "%:%",
+    "%=%;%",
+    "$%/%.py",
+    "%\n%.py",
+    "%\u{202e}/%.py",
+    "/mnt/%/%:%",
+    "/home/quokka77/secret plan/s3:/%/%.py",
+    "/env/site-packages/a.py#%",
+    "/usr/lib/{%}",
+    "/srv/lib/python3.%/train.py",
+];
+
+fn planted(forms: &'static [&str]) -> impl Strategy<Value = String> {
+    (
+        prop::sample::select(forms),
+        "[a-z]{0,3}zebra[a-zé0-9_-]{0,3}",
+    )
+        .prop_map(|(form, secret)| form.replace('%', &secret))
+}
+
+/// Redacts a trace that has `name` in each place that takes any text, and gives it as JSON.
+fn quoting(mut trace: Trace, name: &str, (open, close): (&str, &str), level: Redaction) -> String {
+    let text = format!("it failed in {open}{name}{close}");
+    trace.failures[0].diagnosis.summary.clone_from(&text);
+    trace.failures[0].facts.driver_log = vec![text.clone()];
+    trace.environment = [("PYTORCH_ALLOC_CONF".into(), name.into())].into();
+    trace.unwatched = vec![Gap {
+        what: text,
+        ..Gap::default()
+    }];
+    serde_json::to_string(&redactor(level).trace(&trace)).unwrap()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_form_of_name_keeps_a_secret(
+        in_field in prop_oneof![planted(TELLING_FORMS), planted(OTHER_FORMS)],
+        // A pseudo-name's first word is only a word.
+        in_prose in planted(&TELLING_FORMS[..TELLING_FORMS.len() - 1]),
+        around in prop::sample::select(&[("", ""), ("", ":3 in f"), ("\"", "\"."), ("(", "), so"), ("'", "'")][..]),
+        level in prop::sample::select(&[Redaction::Standard, Redaction::Names][..]),
+    ) {
+        let kernel = Kernel { library: Some(in_field.clone()), ..Kernel::default() };
+        let json = quoting(launching(kernel, &in_field, "f"), &in_field, around, level);
+        prop_assert!(!json.contains("zebra"), "{json}");
+        let mut trace = launching(Kernel::default(), "train.py", "f");
+        trace.failures[0].suspects[0].kernel.name = format!("k<(lambda at {in_prose}:3:9)>");
+        let json = quoting(trace, &in_prose, around, level);
+        prop_assert!(!json.contains("zebra"), "{json}");
+    }
 
     #[test]
     fn no_surroundings_hide_a_secret_or_cause_a_panic(before in "[ -~é/]{0,12}", after in "[ -~é/]{0,12}") {

@@ -1,10 +1,12 @@
 //! Rewrites paths and free text. One pass, so that an alias is never itself rewritten.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::Included;
 
+use super::forms::{self, is_plain, looks_like_file};
 use super::identity::{Identity, Reach, is_ordinary};
-use super::ids;
 use super::paths::{self, Place, normalise};
+use super::{CUT, ids};
 
 /// A stretch of text to replace: its length in bytes, and what takes its place.
 type Match = Option<(usize, String)>;
@@ -14,6 +16,8 @@ pub struct Scrubber<'a> {
     /// Paths from the trace's fields. Knowing them, a space in one does not end it.
     files: BTreeSet<String>,
     folders: BTreeSet<String>,
+    /// File names that are not kept as they are, and their endings, each with what replaces it.
+    odd_names: BTreeMap<String, String>,
     /// A package's version can look like an IPv4 address.
     versions: BTreeSet<String>,
     /// Whole words that sentences may quote, with their aliases.
@@ -30,6 +34,7 @@ impl<'a> Scrubber<'a> {
             identity,
             files: BTreeSet::new(),
             folders: BTreeSet::new(),
+            odd_names: BTreeMap::new(),
             versions: BTreeSet::new(),
             quoted: BTreeMap::new(),
             symbols: BTreeMap::new(),
@@ -38,6 +43,16 @@ impl<'a> Scrubber<'a> {
     }
 
     pub fn learn_path(&mut self, path: &str) {
+        if self.files.contains(path) || self.odd_names.contains_key(path) {
+            return;
+        }
+        if path.starts_with('<') || self.path_of_known_form(path, true).is_none() {
+            let alias = self.file(path);
+            // A sentence may give only the file's name.
+            let name = paths::base_name(path);
+            let spellings = [path].into_iter().chain((name.len() > 3).then_some(name));
+            return (self.odd_names).extend(spellings.map(|it| (it.into(), alias.clone())));
+        }
         if let Some((folder, _)) = path.rsplit_once('/') {
             self.learn_folder(folder);
             self.files.insert(path.into());
@@ -92,29 +107,63 @@ impl<'a> Scrubber<'a> {
         if let Some(alias) = self.private_files.get(&normalise(given)) {
             return alias.clone();
         }
-        if given.is_empty() || (is_file && !given.contains('/')) {
-            return self.words(given, Reach::Prose);
+        self.path_of_known_form(given, is_file)
+            .unwrap_or_else(|| self.alias_whole(given, is_file))
+    }
+
+    /// A made-up name keeps the look of one, since that marks its code as generated.
+    fn alias_whole(&self, given: &str, is_file: bool) -> String {
+        let kind = match is_file {
+            true if given.starts_with('<') => "code",
+            true => "file",
+            false => "dir",
+        };
+        self.identity.alias(kind, given)
+    }
+
+    fn path_of_known_form(&self, given: &str, is_file: bool) -> Option<String> {
+        if let Some(name) = forms::stock_name(given) {
+            return Some(self.words(name, Reach::Code));
         }
         let identity = self.identity;
-        let path = normalise(&match (
-            given.strip_prefix("~/"),
-            &identity.home,
-            &identity.working_folder,
-        ) {
-            (Some(rest), Some(home), _) => format!("{home}/{rest}"),
-            // Python's made-up file names, such as `<decorator /home/x/y.py>`, can hold a path.
-            _ if given.starts_with('<') => return self.text(given, Reach::Prose),
-            (_, _, Some(folder)) if !given.starts_with('/') => format!("{folder}/{given}"),
-            _ => given.into(),
+        let in_home = given.strip_prefix("~/");
+        let is_absolute = given.starts_with('/');
+        // An absolute path can have any folders, as long as only their alias is kept.
+        if given.contains(['?', '\\']) || given.contains(":/") {
+            return None;
+        }
+        if !is_absolute && !is_plain(in_home.unwrap_or(given)) {
+            return None;
+        }
+        if given.is_empty() || (is_file && !given.contains('/')) {
+            return Some(self.words(given, Reach::Prose));
+        }
+        let path = normalise(&match in_home {
+            Some(rest) => format!("{}/{rest}", identity.home.as_ref()?),
+            None if is_absolute => given.into(),
+            None => format!("{}/{given}", identity.starting_folder.as_ref()?),
         });
-        match paths::place(identity, &path) {
+        let place = paths::place(identity, &path);
+        let kept = match place {
+            Place::Package(rest) | Place::Environment(_, rest) | Place::StartingFolder(rest) => {
+                rest
+            }
+            Place::System => &path,
+            Place::Elsewhere if is_file => paths::base_name(&path),
+            Place::Elsewhere => "",
+        };
+        // `/dev/nvidia*` is in a fix.
+        if !is_plain(kept.trim_end_matches('*')) {
+            return None;
+        }
+        Some(match place {
             Place::Package(rest) => self.words(rest, Reach::Code),
             Place::System => self.words(&path, Reach::Code),
             Place::Environment(label, "") => label.into(),
             Place::Environment(label, rest) => format!("{label}/{}", self.words(rest, Reach::Code)),
-            Place::WorkingFolder("") => ".".into(),
-            Place::WorkingFolder(_) if !is_file => paths::alias_folder(identity, &path),
-            Place::WorkingFolder(rest) => match rest.rsplit_once('/') {
+            Place::StartingFolder("") => ".".into(),
+            Place::StartingFolder(_) if !is_file => paths::alias_folder(identity, &path),
+            Place::StartingFolder(rest) => match rest.rsplit_once('/') {
                 Some((folder, name)) => {
                     format!("{}/{}", self.words(folder, Reach::Folder), self.file(name))
                 }
@@ -128,18 +177,22 @@ impl<'a> Scrubber<'a> {
                 ),
                 None => paths::alias_folder(identity, &path),
             },
-        }
+        })
     }
 
     pub fn text(&self, text: &str, reach: Reach) -> String {
         replace(text, |before, rest| {
-            self.path_at(before, rest)
-                .or_else(|| {
-                    self.quoted_at(before, rest)
-                        .filter(|_| reach != Reach::Code)
-                })
-                .or_else(|| self.word_at(before, rest, reach))
-                .or_else(|| self.id_at(before, rest))
+            (self
+                .odd_name_at(before, rest)
+                .filter(|_| reach != Reach::Code))
+            .or_else(|| self.foreign_at(before, rest))
+            .or_else(|| self.path_at(before, rest))
+            .or_else(|| {
+                self.quoted_at(before, rest)
+                    .filter(|_| reach != Reach::Code)
+            })
+            .or_else(|| self.word_at(before, rest, reach))
+            .or_else(|| self.id_at(before, rest))
         })
     }
 
@@ -151,6 +204,25 @@ impl<'a> Scrubber<'a> {
         })
     }
 
+    fn odd_name_at(&self, before: &str, rest: &str) -> Match {
+        let (name, alias) = longest_at(&self.odd_names, before, rest)?;
+        Some((name.len(), alias.clone()))
+    }
+
+    fn foreign_at(&self, before: &str, rest: &str) -> Match {
+        if !before.is_empty() && !before.ends_with(char::is_whitespace) {
+            return None;
+        }
+        let name = forms::foreign_word(rest)?;
+        let (opening, from_name) = rest.split_at(name.start);
+        // Where a field holds the name, it says best where the name ends.
+        if longest_at(&self.odd_names, opening, from_name).is_some() && !opening.is_empty() {
+            return None;
+        }
+        let alias = self.identity.alias("file", &rest[name.clone()]);
+        Some((name.end, format!("{opening}{alias}")))
+    }
+
     fn path_at(&self, before: &str, rest: &str) -> Match {
         let start = ["/", "~/", "../"]
             .iter()
@@ -160,7 +232,7 @@ impl<'a> Scrubber<'a> {
             identity
                 .home
                 .iter()
-                .chain(&identity.working_folder)
+                .chain(&identity.starting_folder)
                 .chain(&self.folders)
         };
         let known = own_folders()
@@ -182,10 +254,13 @@ impl<'a> Scrubber<'a> {
             return None;
         }
         let (head, tail) = rest.split_at_checked(known.unwrap_or(0))?;
-        let tail = tail.split(ends_path).next()?.trim_end_matches('.');
-        let path = rest
-            .get(..head.len() + tail.len())
-            .filter(|path| !path.is_empty())?;
+        let mut end = head.len() + tail.split(ends_path).next()?.len();
+        if rest[end..].starts_with(' ') && !self.files.contains(&rest[..end]) {
+            let whole = &rest[..forms::with_spaces(before, rest, end)];
+            let last_word = whole.rfind(' ').map_or(end, |space| end.max(space + 1));
+            end = last_word + whole[last_word..].split(ends_path).next()?.len();
+        }
+        let path = &rest[..head.len() + rest[head.len()..end].trim_end_matches('.').len()];
         // A folder's last name is as private as its others, so a file must look like one.
         let is_folder = own_folders().any(|folder| folder == path);
         let is_file = self.files.contains(path) || (!is_folder && looks_like_file(path));
@@ -193,7 +268,6 @@ impl<'a> Scrubber<'a> {
     }
 
     fn quoted_at(&self, before: &str, rest: &str) -> Match {
-        let in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
         if before.ends_with(in_word) {
             return None;
         }
@@ -204,15 +278,17 @@ impl<'a> Scrubber<'a> {
                 return Some((first_word.len(), alias.clone()));
             }
         }
-        // In sorted order a word comes after its own beginnings, so the last match is the longest.
-        let (word, alias) = self.quoted.iter().rev().find(|(word, _)| {
-            rest.strip_prefix(*word)
-                .is_some_and(|after| !after.starts_with(in_word))
-        })?;
+        let (word, alias) = longest_at(&self.quoted, before, rest)?;
         Some((word.len(), alias.clone()))
     }
 
     fn word_at(&self, before: &str, rest: &str, reach: Reach) -> Match {
+        if let Some(start) = rest.strip_suffix(CUT).filter(|start| start.len() > 3) {
+            let mut words = self.identity.words.iter();
+            if let Some(word) = words.find(|it| it.reach >= reach && it.text.starts_with(start)) {
+                return Some((start.len(), word.alias.clone()));
+            }
+        }
         let word = self.identity.words.iter().find(|word| {
             let Some((found, after)) = rest.split_at_checked(word.text.len()) else {
                 return false;
@@ -243,18 +319,30 @@ impl<'a> Scrubber<'a> {
     }
 }
 
-fn ends_path(letter: char) -> bool {
-    letter.is_whitespace() || "\"'`()[]<>,;:=".contains(letter)
+fn in_word(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
 }
 
-fn looks_like_file(path: &str) -> bool {
-    let code = [
-        "so", "py", "c", "cc", "cpp", "cu", "cuh", "h", "hpp", "ptx", "cubin", "fatbin",
-    ];
-    paths::base_name(path)
-        .split('.')
-        .skip(1)
-        .any(|ending| code.contains(&ending))
+/// The longest of `names` that stands whole at the start of `rest`.
+fn longest_at<'a>(
+    names: &'a BTreeMap<String, String>,
+    before: &str,
+    rest: &str,
+) -> Option<(&'a String, &'a String)> {
+    let first = rest.get(..rest.chars().next()?.len_utf8())?;
+    if before.ends_with(in_word) {
+        return None;
+    }
+    // In sorted order a word comes after its own beginnings, so the last match is the longest.
+    let mut alike = names.range::<str, _>((Included(first), Included(rest)));
+    alike.rfind(|(name, _)| {
+        rest.strip_prefix(*name)
+            .is_some_and(|after| !after.starts_with(in_word))
+    })
+}
+
+fn ends_path(letter: char) -> bool {
+    letter.is_whitespace() || "\"'`()[]<>,;:=".contains(letter)
 }
 
 /// Offers `find` each place in `text`, as what comes before it and what starts there.

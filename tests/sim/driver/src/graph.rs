@@ -81,8 +81,6 @@ pub type Graph = &'static Object<GraphState>;
 pub struct NodeState {
     operation: Mutex<Operation>,
     after: Vec<Node>,
-    /// Its place in its graph, and so in each executable made from that.
-    index: usize,
 }
 
 pub struct GraphState(Mutex<Vec<Node>>);
@@ -107,16 +105,6 @@ impl NodeState {
         &self.after
     }
 
-    /// A recaptured node must be of the same type, and follow the same nodes.
-    pub fn recapture(&self, operation: Operation, after: &[Node]) -> bool {
-        let mut own = lock(&self.operation);
-        let fits = own.node_type() == operation.node_type() && self.after == after;
-        if fits {
-            *own = operation;
-        }
-        fits
-    }
-
     fn operation(&self) -> Operation {
         lock(&self.operation).clone()
     }
@@ -132,13 +120,11 @@ impl GraphState {
     }
 
     pub fn add(&self, operation: Operation, after: Vec<Node>) -> Node {
-        let mut nodes = lock(&self.0);
         let node = Object::create(NodeState {
             operation: Mutex::new(operation),
             after,
-            index: nodes.len(),
         });
-        nodes.push(node);
+        lock(&self.0).push(node);
         node
     }
 
@@ -273,8 +259,8 @@ fn update(executable: usize, graph: usize, result: Out<i32>) -> Status {
 fn set_in_executable(executable: usize, node: usize, operation: Operation) -> Status {
     let mut operations = lock(&find::<Executable>(executable)?.0);
     operations
-        .get_mut(find::<NodeState>(node)?.index)
-        .filter(|entry| entry.0.handle() == node)
+        .iter_mut()
+        .find(|entry| entry.0.handle() == node)
         .ok_or(INVALID_VALUE)?
         .1 = operation;
     Ok(())
