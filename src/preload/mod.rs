@@ -30,34 +30,21 @@ macro_rules! own_address {
     };
 }
 
-mod call_log;
-mod clock;
-mod coverage;
-mod driver;
-mod elf_file;
-mod exit;
+mod abi;
+mod arch;
 mod failure;
-mod fork;
-mod guard;
-mod hang;
 mod hooks;
-mod intercept;
-mod interrupted;
-mod loader;
-mod memory;
-mod peers;
-mod receipt;
+mod model;
 mod recorder;
-mod shortcut;
 mod stack;
-mod startup;
-mod state;
 mod static_runtime;
-mod stderr;
-mod thread;
+mod sys;
 
+use hooks::exit;
+use model::state;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use sys::{fork, guard, stderr};
 
 #[cfg(interpose)]
 ctor::declarative::ctor! {
@@ -70,7 +57,7 @@ ctor::declarative::ctor! {
 /// Every child shell runs this, so it does little.
 fn start() {
     get_ready();
-    guard::catching_with_errno(loader::arrival::program_starts);
+    guard::catching_with_errno(hooks::on_load::program_starts);
 }
 
 /// The constructors of the program's libraries come before ours, and may call CUDA, so the first

@@ -1,15 +1,15 @@
 //! Chooses the verdict as the process ends.
 
 use super::Reporter;
+use super::gpu_need::{Need, simply_has_no_gpu};
 use super::libraries::silent_failure;
-use super::need::{Need, simply_has_no_gpu};
 use super::outstanding::{self, Details, FailureId};
 use crate::cuda::error;
+use crate::preload::model::state::State;
 use crate::preload::stack::python;
-use crate::preload::state::State;
 use crate::survival::{Kind, OpenError, PythonState};
 
-/// The process's exit status is already in the trace. Needs [`crate::preload::guard::heavy`].
+/// The process's exit status is already in the trace. Needs [`crate::preload::sys::guard::heavy`].
 pub fn conclude(state: &State, reporter: &mut Reporter) {
     let mut errors = state.outstanding.lock();
     errors.has_ended = true;

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use super::{Failed, Incident};
 use crate::cuda::error;
-use crate::preload::fork::lock;
+use crate::preload::abi::driver;
+use crate::preload::abi::request::{Handle, MemoryRequest, Request, Work};
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{Handle, MemoryRequest, Request, Work};
+use crate::preload::model::code::library_of_caller;
+use crate::preload::model::history::Site;
+use crate::preload::model::startup;
+use crate::preload::model::state::State;
 use crate::preload::recorder::Recorder;
-use crate::preload::recorder::code::library_of_caller;
-use crate::preload::recorder::history::Site;
-use crate::preload::state::State;
-use crate::preload::{driver, startup};
+use crate::preload::sys::fork::lock;
 use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
 
 /// What a failed call was about.

@@ -1,11 +1,11 @@
 //! A failure on its way into the trace.
 
+use super::coverage::CudaUser;
 use crate::cuda::error;
-use crate::preload::clock::Moment;
-use crate::preload::coverage::CudaUser;
 use crate::preload::hooks::Hook;
-use crate::preload::recorder::history::Site;
-use crate::preload::state::State;
+use crate::preload::model::history::Site;
+use crate::preload::model::state::State;
+use crate::preload::sys::clock::Moment;
 use crate::trace::{ErrorCode, Failure, Trigger, environment};
 
 /// A failure whose stack has not been symbolised, and which has no diagnosis yet.

@@ -8,10 +8,10 @@ use super::outstanding::{self, FailureId};
 use super::{Failed, refusals, tolerated};
 use crate::cuda::error;
 use crate::preload::hooks::{Hook, Layer};
-use crate::preload::loader::object;
+use crate::preload::model::history::Site;
 use crate::preload::recorder::Recorder;
-use crate::preload::recorder::history::Site;
 use crate::preload::static_runtime;
+use crate::preload::sys::object;
 use crate::survival::{Deed, Kind};
 use crate::trace::{EarlierError, ErrorCode};
 

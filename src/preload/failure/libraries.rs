@@ -3,15 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use super::coverage::{self, CudaUser};
 use super::{Incident, Reporter};
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::{NVIDIA_LIBRARIES, Version, mask};
 use crate::host::packages::Owners;
-use crate::preload::coverage::{self, CudaUser};
-use crate::preload::recorder::history::Site;
-use crate::preload::recorder::lanes::Tally;
-use crate::preload::state::State;
-use crate::preload::{startup, static_runtime};
+use crate::preload::model::history::Site;
+use crate::preload::model::lanes::Tally;
+use crate::preload::model::startup;
+use crate::preload::model::state::State;
+use crate::preload::static_runtime;
 use crate::trace::{Failure, FatbinGroup, Kernel, Library, Package, Trace, Trigger, Watched};
 use crate::{fatbin, host};
 
@@ -112,7 +113,7 @@ pub fn driver(users: &[CudaUser], state: &State) -> Option<crate::trace::Driver>
         .find(|user| user.is_driver)
         .map(|user| user.path.clone());
     let path =
-        loaded.or_else(|| crate::preload::driver::get().map(|driver| driver.path.clone()))?;
+        loaded.or_else(|| crate::preload::abi::driver::get().map(|driver| driver.path.clone()))?;
     Some(host::driver(&path, state.startup.driver_version()))
 }
 

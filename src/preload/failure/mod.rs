@@ -3,17 +3,22 @@
 //! At once: a fault that kills a context, a refused launch, and a bad ordinal. Only if the process
 //! then fails, or the error resurfaces: the rest. Never: the echoes of a dead context.
 
+pub mod call_log;
+pub mod coverage;
 mod ending;
 mod facts;
+mod gpu_need;
+pub mod hang;
 mod incident;
 mod last_error;
 mod libraries;
-mod need;
 pub mod outstanding;
 mod pace;
+mod peers;
 mod pointers;
 mod progress;
 mod publish;
+pub mod receipt;
 mod recorded;
 mod refusals;
 mod surroundings;
@@ -29,15 +34,16 @@ pub use outstanding::{launched, succeeded};
 pub use publish::{Reporter, catch_up, reporter};
 pub use surroundings::describe_process;
 
-use super::hooks::Hook;
-use super::hooks::request::{KernelLaunch, Registration, Request, Work};
-use super::recorder::Recorder;
-use super::recorder::code::Code;
-use super::recorder::contexts::Context;
-use super::recorder::kernels::{Handles, Launchable};
-use super::recorder::lane::Lane;
-use super::{driver, guard};
 use crate::cuda::error;
+use crate::preload::abi::driver;
+use crate::preload::abi::request::{KernelLaunch, Registration, Request, Work};
+use crate::preload::hooks::Hook;
+use crate::preload::model::code::Code;
+use crate::preload::model::contexts::Context;
+use crate::preload::model::kernels::{Handles, Launchable};
+use crate::preload::model::lane::Lane;
+use crate::preload::recorder::Recorder;
+use crate::preload::sys::guard;
 use crate::survival::Kind;
 use crate::trace::{Attribution, Trigger};
 use outstanding::{Details, FailureId};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::preload::clock::Moment;
+use crate::preload::sys::clock::Moment;
 
 /// Allows `BURST` writes at once, and one a second after that.
 #[derive(Default)]

@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cuda::error;
-use crate::preload::clock::Moment;
-use crate::preload::driver;
-use crate::preload::fork::lock;
-use crate::preload::hooks::request::{KernelLaunch, MemoryKind};
-use crate::preload::recorder::allocations::Allocation;
-use crate::preload::recorder::arguments::{self, ArgumentWord};
-use crate::preload::recorder::graphs::Node;
-use crate::preload::recorder::kernels::Launchable;
-use crate::preload::state::State;
+use crate::preload::abi::driver;
+use crate::preload::abi::request::{KernelLaunch, MemoryKind};
+use crate::preload::model::allocations::Allocation;
+use crate::preload::model::arguments::{self, ArgumentWord};
+use crate::preload::model::graphs::Node;
+use crate::preload::model::kernels::Launchable;
+use crate::preload::model::state::State;
+use crate::preload::sys::clock::Moment;
+use crate::preload::sys::fork::lock;
 use crate::trace::{self, Failure, PointerFinding, PointerProblem};
 
 /// Each finding symbolises two stacks.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::preload::clock::Moment;
+use crate::preload::sys::clock::Moment;
 
 /// More than it takes to raise an error and shut an interpreter down.
 const WORK_OF_A_FALLBACK: Duration = Duration::from_secs(5);

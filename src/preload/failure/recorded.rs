@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::outstanding::{Errors, FailureId, NextLaunch};
 use crate::cuda::kernel_name;
-use crate::preload::recorder::lanes::Tally;
+use crate::preload::model::lanes::Tally;
 use crate::preload::stack::python::StackId;
 use crate::trace::{Cause, Failure, Outcome, Process, Trigger};
 

@@ -5,12 +5,12 @@ use super::last_error::Origin;
 use super::outstanding::{self, Details, FailureId};
 use super::{Failed, Incident, facts, publish, reporter, suspects, tolerated};
 use crate::cuda::error;
-use crate::preload::guard;
+use crate::preload::abi::request::Work;
 use crate::preload::hooks::Layer;
-use crate::preload::hooks::request::Work;
+use crate::preload::model::history::Site;
+use crate::preload::model::kernels::Handles;
 use crate::preload::recorder::Recorder;
-use crate::preload::recorder::history::Site;
-use crate::preload::recorder::kernels::Handles;
+use crate::preload::sys::guard;
 use crate::survival::Kind;
 use crate::trace::{Attribution, Trigger};
 

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::coverage::{self, CudaUser};
 use super::{Reporter, libraries};
 use crate::host;
-use crate::preload::coverage::{self, CudaUser};
-use crate::preload::recorder::history::PastCall;
-use crate::preload::recorder::kernels::Launchable;
-use crate::preload::recorder::lanes::Tally;
-use crate::preload::recorder::ledger::Job;
+use crate::preload::model::history::PastCall;
+use crate::preload::model::kernels::Launchable;
+use crate::preload::model::lanes::Tally;
+use crate::preload::model::ledger::Job;
+use crate::preload::model::startup;
+use crate::preload::model::state::State;
 use crate::preload::stack::{native, python};
-use crate::preload::startup;
-use crate::preload::state::State;
 use crate::trace::{self, CallRecord, KernelTotal, Process, environment};
 
 const RECENT_CALLS: usize = 200;

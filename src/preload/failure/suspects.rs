@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::pointers;
-use crate::preload::clock::Moment;
-use crate::preload::hooks::request::{Handle, KernelLaunch, Shape};
-use crate::preload::recorder::contexts::Context;
-use crate::preload::recorder::history::Site;
-use crate::preload::recorder::kernels::Launchable;
-use crate::preload::recorder::lane::Lane;
-use crate::preload::recorder::ledger::{Job, Unfinished};
-use crate::preload::recorder::markers;
+use super::{coverage, pointers};
+use crate::preload::abi::driver;
+use crate::preload::abi::request::{Handle, KernelLaunch, Shape};
+use crate::preload::model::contexts::Context;
+use crate::preload::model::history::Site;
+use crate::preload::model::kernels::Launchable;
+use crate::preload::model::lane::Lane;
+use crate::preload::model::ledger::{Job, Unfinished};
+use crate::preload::model::markers;
+use crate::preload::model::state::State;
 use crate::preload::stack::python::{self, PythonStack, StackId};
-use crate::preload::state::State;
-use crate::preload::{coverage, driver};
+use crate::preload::sys::clock::Moment;
 use crate::trace::{Attribution, Failure, Launch};
 
 /// Each comes with a stack, so this bounds the size of a trace.

@@ -1,15 +1,15 @@
 //! Errors that the program may well expect. They are reported only if the process fails of them.
 
+use super::gpu_need::Need;
 use super::last_error::Origin;
-use super::need::Need;
 use super::outstanding::{self, Details, FailureId};
 use super::progress::Progress;
 use super::{Failed, facts, reporter};
 use crate::cuda::error;
-use crate::preload::guard;
-use crate::preload::hooks::request::{CodeRequest, Request};
+use crate::preload::abi::request::{CodeRequest, Request};
+use crate::preload::model::history::Site;
 use crate::preload::recorder::Recorder;
-use crate::preload::recorder::history::Site;
+use crate::preload::sys::guard;
 use crate::survival::Kind;
 use crate::trace::{Trigger, UnreportedError};
 

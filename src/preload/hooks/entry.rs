@@ -4,11 +4,11 @@
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::request::{KernelLaunch, Request};
-use super::{Hook, table};
+use super::{Hook, fast_path, intercept, table};
 use crate::cuda::error;
-use crate::preload::loader::resolve;
-use crate::preload::{guard, intercept, shortcut};
+use crate::preload::abi::request::{KernelLaunch, Request};
+use crate::preload::abi::resolve;
+use crate::preload::sys::guard;
 
 pub type Entry = unsafe extern "C-unwind" fn();
 
@@ -111,14 +111,14 @@ entry! {
 
 entry! {
     fn last_error(; hook, real) {
-        shortcut::last_error(hook, real, decoder(hook, []), move || forward!(real,)).unwrap_or_else(move || in_general(hook, real, []))
+        fast_path::last_error(hook, real, decoder(hook, []), move || forward!(real,)).unwrap_or_else(move || in_general(hook, real, []))
     }
 }
 
 entry! {
     fn runtime_launch(function b c d e f g h; hook, real) {
         let words = [function, b, c, d, e, f, g, h];
-        shortcut::runtime_launch(hook, real, function, decoder(hook, words), move || forward!(real, function b c d e f g h))
+        fast_path::runtime_launch(hook, real, function, decoder(hook, words), move || forward!(real, function b c d e f g h))
             .unwrap_or_else(move || in_general(hook, real, words))
     }
 }
@@ -126,7 +126,7 @@ entry! {
 entry! {
     fn driver_launch(function x y z bx by bz shared stream arguments extra; hook, real) {
         let launch = KernelLaunch { function, shape: table::shape([x, y, z], [bx, by, bz], shared), arguments, extra };
-        shortcut::driver_launch(hook, real, stream, launch, move || forward!(real, function x y z bx by bz shared stream arguments extra))
+        fast_path::driver_launch(hook, real, stream, launch, move || forward!(real, function x y z bx by bz shared stream arguments extra))
             .unwrap_or_else(move || in_general(hook, real, [function, x, y, z, bx, by, bz, shared, stream, arguments, extra]))
     }
 }

@@ -5,9 +5,15 @@
 //! version of every function, and [`table`] says what the words mean. A stub in front of it names
 //! the hook and the real function in vector registers, which none of these functions uses.
 
+mod dlclose;
+pub mod dlsym;
 mod entry;
-pub mod request;
+pub mod exit;
+mod fast_path;
+mod intercept;
+pub mod on_load;
 mod table;
+mod wrap;
 
 use std::arch::naked_asm;
 use std::mem::offset_of;
@@ -17,7 +23,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 pub use table::HOOKS;
 
-use request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM, Request};
+use crate::preload::abi::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM, Request};
 
 /// Enough for the longest, `cuIpcOpenMemHandle`, whose 64-byte argument goes on the stack.
 pub type Words = [usize; 14];

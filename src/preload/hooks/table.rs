@@ -3,15 +3,15 @@
 //! `cuGetExportTable` must never appear here. Runtimes check that the driver is NVIDIA's by the
 //! addresses of those tables.
 
-use super::request::Awaited::{Context, Event, Stream};
-use super::request::NodePlace::{self, InExecutable, InItsGraph};
-use super::request::Request::*;
-use super::request::{
-    CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
-    Out, Registration, Request, Shape, Text, Work,
-};
 use super::{Hook, Layer, Words, entry};
-use crate::preload::coverage;
+use crate::preload::abi::request::Awaited::{Context, Event, Stream};
+use crate::preload::abi::request::NodePlace::{InExecutable, InItsGraph};
+use crate::preload::abi::request::Request::*;
+use crate::preload::abi::request::{
+    CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
+    NodePlace, Out, Registration, Request, Shape, Text, Work,
+};
+use crate::preload::failure::coverage;
 
 macro_rules! hooks {
     ($($layer:ident { $($($name:ident)|+ ($($argument:pat),*) => $request:expr;)* })*) => {

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Recorder;
-use super::capture::Status;
-use super::lane::OwnLane;
-use super::ledger::Job;
 use super::queue::{Queued, patience};
-use super::settle::{self, Outcome, Patience};
-use crate::preload::driver::Driver;
+use crate::preload::abi::driver::Driver;
 use crate::preload::failure::{self, Fault};
 use crate::preload::hooks::Hook;
+use crate::preload::model::capture::Status;
+use crate::preload::model::lane::OwnLane;
+use crate::preload::model::ledger::Job;
+use crate::preload::model::wait::{self, Outcome, Patience};
 
 impl Recorder {
     /// Confirms earlier work where that is cheap, so that this operation can be the only suspect.
@@ -29,7 +29,7 @@ impl Recorder {
         }
         let mut fault = None;
         if context.stalled_lanes.load(Relaxed) != 0 {
-            fault = settle::catch_up(state, driver, context, patience(&queued.job));
+            fault = wait::catch_up(state, driver, context, patience(&queued.job));
         }
         if is_narrowed && fault.is_none() && patience(&queued.job) == Patience::Full {
             fault = self.wait_for_skipped_work(driver, lane, queued.status);
@@ -83,7 +83,7 @@ impl Recorder {
         } else {
             Patience::Full
         };
-        match settle::settle(self.state, driver, lane, number, status, patience) {
+        match wait::for_work(self.state, driver, lane, number, status, patience) {
             Outcome::Done => skipped.confirm(),
             Outcome::TimedOut => self.skipped_work_timed_out = true,
             Outcome::Unconfirmed => {}

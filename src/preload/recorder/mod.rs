@@ -1,48 +1,34 @@
-//! Keeps track of what the program asks of CUDA, and of what is known to have finished.
+//! What each request does to the model.
 
-pub mod allocations;
-pub mod arguments;
-mod bookkeeping;
-pub mod capture;
-pub mod code;
-pub mod contexts;
 mod earlier_work;
-mod gate;
-pub mod graphs;
-pub mod history;
-pub mod kernels;
-pub mod lane;
-pub mod lanes;
-pub mod ledger;
-pub mod markers;
+mod fast_path;
 mod nodes;
-mod plain;
 mod queue;
-pub mod registry;
-pub mod settle;
+mod state_changes;
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rustc_hash::FxHashMap;
 
-use super::clock::{Moment, QuickClock};
-use super::driver::Driver;
-use super::failure::{self, Failed, ThreadErrors};
-use super::guard;
-use super::hooks::request::{Handle, Request, Work};
-use super::hooks::{Hook, Layer};
-use super::stack::native;
-use super::stack::python::Walker;
-use super::state::State;
 use crate::cuda::error;
-use bookkeeping::Pending;
-use contexts::Context;
-use history::{InCall, PastCall, Site, ThreadLog};
-use kernels::{Handles, KernelCache};
-use lane::OwnLane;
-use lanes::StreamName;
-use queue::Queued;
+use crate::preload::abi::driver::Driver;
+use crate::preload::abi::request::{Handle, Request, Work};
+use crate::preload::failure::{self, Failed, ThreadErrors};
+use crate::preload::hooks::{Hook, Layer};
+use crate::preload::model::contexts::Context;
+use crate::preload::model::history::{InCall, PastCall, Site, ThreadLog};
+use crate::preload::model::kernels::{Handles, KernelCache};
+use crate::preload::model::lane::OwnLane;
+use crate::preload::model::lanes::StreamName;
+use crate::preload::model::ledger::Job;
+use crate::preload::model::state::State;
+use crate::preload::recorder::queue::Queued;
+use crate::preload::recorder::state_changes::Pending;
+use crate::preload::stack::native;
+use crate::preload::stack::python::Walker;
+use crate::preload::sys::clock::{Moment, QuickClock};
+use crate::preload::sys::guard;
 
 /// One thread's side of the recording.
 pub struct Recorder {
@@ -333,7 +319,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn launched(&mut self, hook: &'static Hook, job: &ledger::Job) {
+    fn launched(&mut self, hook: &'static Hook, job: &Job) {
         if self.log.must_show_successes.load(Relaxed) {
             self.shielded(|recorder| failure::launched(recorder, hook, job));
         }

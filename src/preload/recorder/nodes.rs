@@ -1,14 +1,15 @@
 //! Work that goes into a graph, to run only when that is replayed.
 
-use super::allocations::CapturedPointer;
-use super::graphs::Node;
-use super::kernels::Launchable;
-use super::ledger::Job;
-use super::{Recorder, arguments};
-use crate::preload::clock::Moment;
-use crate::preload::driver;
-use crate::preload::fork::lock;
-use crate::preload::hooks::request::{Handle, KernelLaunch, Work};
+use super::Recorder;
+use crate::preload::abi::driver;
+use crate::preload::abi::request::{Handle, KernelLaunch, Work};
+use crate::preload::model::allocations::CapturedPointer;
+use crate::preload::model::arguments;
+use crate::preload::model::graphs::Node;
+use crate::preload::model::kernels::Launchable;
+use crate::preload::model::ledger::Job;
+use crate::preload::sys::clock::Moment;
+use crate::preload::sys::fork::lock;
 
 impl Recorder {
     #[cold]

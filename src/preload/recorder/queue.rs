@@ -3,19 +3,20 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::capture::Status;
-use super::kernels::{Handles, Launchable};
-use super::lane::{Lane, OwnLane, Position};
-use super::ledger::Job;
-use super::settle::{self, Outcome, Patience};
-use super::{Recorder, markers};
+use super::Recorder;
 use crate::config::Mode;
 use crate::cuda::error;
-use crate::preload::driver::{self, Driver};
+use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape, Work};
 use crate::preload::failure::{self, Fault, InFlight};
-use crate::preload::guard;
 use crate::preload::hooks::Hook;
-use crate::preload::hooks::request::{Handle, PER_THREAD_STREAM, Shape, Work};
+use crate::preload::model::capture::Status;
+use crate::preload::model::kernels::{Handles, Launchable};
+use crate::preload::model::lane::{Lane, OwnLane, Position};
+use crate::preload::model::ledger::Job;
+use crate::preload::model::markers;
+use crate::preload::model::wait::{self, Outcome, Patience};
+use crate::preload::sys::guard;
 
 /// Work between its call's start and return.
 pub struct Queued {
@@ -231,7 +232,7 @@ impl Recorder {
         } else {
             patience(&queued.job)
         };
-        let outcome = settle::settle(state, driver, lane, *number, queued.status, patience);
+        let outcome = wait::for_work(state, driver, lane, *number, queued.status, patience);
         self.wait_ended(hook, queued, work, outcome)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::preload::loader::object;
+use crate::preload::sys::object;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Object {

@@ -12,9 +12,9 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::loaded::{self, Object};
 use crate::cuda::kernel_name;
-use crate::preload::elf_file::{self, ElfFile};
-use crate::preload::fork::{self, Leaked};
-use crate::preload::memory::PAGE_SIZE;
+use crate::preload::sys::elf_file::{self, ElfFile};
+use crate::preload::sys::fork::{self, Leaked};
+use crate::preload::sys::memory::PAGE_SIZE;
 use crate::trace::NativeFrame;
 
 /// A deeper stack keeps its innermost frames.

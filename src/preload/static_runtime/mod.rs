@@ -5,7 +5,6 @@
 
 mod pages;
 mod patch;
-mod prologue;
 mod symbols;
 
 use std::ops::Range;
@@ -15,9 +14,9 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use object::LittleEndian as LE;
 use object::elf::{SHN_UNDEF, SHT_DYNSYM, SHT_SYMTAB};
 
-use super::elf_file::{self, ElfFile};
-use super::fork::Inherited;
 use crate::cuda::Version;
+use crate::preload::sys::elf_file::{self, ElfFile};
+use crate::preload::sys::fork::Inherited;
 use symbols::Found;
 
 /// Every file with device code calls this, in its own runtime or in a shared one.

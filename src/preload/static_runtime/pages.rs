@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, c_int};
 
-use crate::preload::memory::PAGE_SIZE;
+use crate::preload::sys::memory::PAGE_SIZE;
 
 /// What a 32-bit displacement spans, less a margin.
 const REACH: usize = (1 << 31) - (1 << 20);

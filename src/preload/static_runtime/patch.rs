@@ -2,9 +2,9 @@
 
 use super::Redirect;
 use super::pages::{self, Trampolines};
-use super::prologue::{self, FAR_JUMP_SIZE, NEAR_JUMP_SIZE};
 use super::symbols::{self, Found, Function};
-use crate::preload::elf_file::{self, ElfFile};
+use crate::preload::arch::prologue::{self, FAR_JUMP_SIZE, NEAR_JUMP_SIZE};
+use crate::preload::sys::elf_file::{self, ElfFile};
 
 /// Room for one function's moved prologue and the jump to its redirect.
 const SLOT_SIZE: usize = 128;

@@ -5,7 +5,7 @@ use object::LittleEndian as LE;
 use object::elf::{PF_R, PF_W, PF_X};
 use rustc_hash::FxHashMap;
 
-use crate::preload::elf_file::{self, ElfFile, Segment, Symbol, SymbolTable};
+use crate::preload::sys::elf_file::{self, ElfFile, Segment, Symbol, SymbolTable};
 
 const STEM: &str = "cuda";
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use super::lifetimes;
 use super::readers::Checked;
-use crate::preload::loader::object;
+use crate::preload::sys::object;
 use crate::python::code::{self, Place};
 use crate::python::frames::Position;
 use crate::python::{self, Layout, Memory};

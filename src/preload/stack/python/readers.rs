@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::preload::memory;
+use crate::preload::sys::memory;
 use crate::python::Memory;
 
 const BLOCK_SIZE: usize = 512;

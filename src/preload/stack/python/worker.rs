@@ -4,8 +4,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use crate::preload::loader::object;
 use crate::preload::stack::native;
+use crate::preload::sys::object;
 use crate::python::paths::Engine;
 
 /// Enough to get past the C and C++ libraries' frames to the function that a thread was made for.

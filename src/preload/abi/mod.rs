@@ -1,0 +1,5 @@
+//! CUDA's functions as the process has them: what they take, where they are, and our own calls.
+
+pub mod driver;
+pub mod request;
+pub mod resolve;

@@ -1,0 +1,240 @@
+//! Which libraries are watched at which level, and what may have passed us by.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::cuda::Version;
+use crate::preload::abi::resolve;
+use crate::preload::hooks::on_load::INTERESTING;
+use crate::preload::hooks::{self, Layer, dlsym};
+use crate::preload::model::code::file_holding;
+use crate::preload::model::startup;
+use crate::preload::stack::python;
+use crate::preload::sys::fork::Inherited;
+use crate::preload::sys::object::{self, Object};
+use crate::trace::{Gap, Watched};
+
+#[derive(Clone)]
+pub enum StaticRuntime {
+    Patched { refused: Vec<String> },
+    Stripped,
+    Unpatched(String),
+}
+
+#[derive(Default)]
+struct Notes {
+    gaps: Vec<Gap>,
+    static_runtimes: BTreeMap<PathBuf, StaticRuntime>,
+}
+
+static NOTES: Inherited<Notes> = Inherited::new();
+
+pub fn after_fork() {
+    NOTES.after_fork();
+}
+
+pub fn note(what: String, launches_may_be_missed: bool) {
+    let gap = Gap {
+        what,
+        library: None,
+        launches_may_be_missed,
+    };
+    let mut notes = NOTES.lock();
+    if !notes.gaps.contains(&gap) {
+        notes.gaps.push(gap);
+    }
+}
+
+pub fn note_static_runtime(file: PathBuf, runtime: StaticRuntime) {
+    NOTES.lock().static_runtimes.insert(file, runtime);
+}
+
+/// A loaded file that has something to do with CUDA.
+pub struct CudaUser {
+    pub path: PathBuf,
+    pub watched: Watched,
+    pub static_runtime: Option<StaticRuntime>,
+    pub is_shared_runtime: bool,
+    pub is_driver: bool,
+    /// From the name of the runtime that it links.
+    pub linked_runtime: Option<Version>,
+}
+
+pub fn cuda_users() -> Vec<CudaUser> {
+    let static_runtimes = NOTES.lock().static_runtimes.clone();
+    // A program's own slots, and those that lead to a preload, are in a chain that we are part of.
+    let mut interposers = Vec::new();
+    object::find_map(|object| {
+        interposers.extend(object.span());
+        object.is_ours().then_some(())
+    });
+    let mut users = Vec::new();
+    object::for_each(|object| users.extend(describe(object, &static_runtimes, &interposers)));
+    users
+}
+
+fn describe(
+    object: Object,
+    static_runtimes: &BTreeMap<PathBuf, StaticRuntime>,
+    interposers: &[std::ops::Range<usize>],
+) -> Option<CudaUser> {
+    let symbols = object.symbols().filter(|_| !object.is_ours())?;
+    let path = object.path();
+    let static_runtime = static_runtimes.get(&path).cloned();
+    let is_shared_runtime = symbols.definition(b"__cudaRegisterFatBinary").is_some();
+    let is_driver = resolve::answers_to(object, resolve::DRIVER_SONAME);
+
+    let (mut layer, mut bypasses) = (None, false);
+    for import in symbols.imports(INTERESTING) {
+        let hook = hooks::named(import.name);
+        layer = layer.max(hook.map(|hook| hook.layer));
+        let leads_to_launches = match hook {
+            // A runtime's launches are seen again when it calls the driver.
+            Some(hook) => hook.layer == Layer::Driver,
+            None => import.name == b"dlsym",
+        };
+        let target = import.current();
+        bypasses |= leads_to_launches
+            && target != 0
+            && !object.contains(target)
+            && !interposers.iter().any(|span| span.contains(&target));
+    }
+    let watched = match (&static_runtime, layer) {
+        (Some(StaticRuntime::Patched { .. }), _) => Watched::StaticRuntime,
+        _ if bypasses && !is_driver => Watched::Bypassed,
+        (_, Some(Layer::Runtime)) => Watched::SharedRuntime,
+        _ if is_shared_runtime => Watched::SharedRuntime,
+        _ => Watched::Driver,
+    };
+    let linked_runtime = symbols
+        .needed()
+        .find_map(|name| runtime_version_in_name(name.to_str().ok()?));
+    let relevant = layer.is_some() || static_runtime.is_some() || is_shared_runtime || is_driver;
+    relevant.then_some(CudaUser {
+        path,
+        watched,
+        static_runtime,
+        is_shared_runtime,
+        is_driver,
+        linked_runtime,
+    })
+}
+
+/// Wheels rename the file, as in `libcudart-80664282.so.10.2`.
+pub fn runtime_version_in_name(name: &str) -> Option<Version> {
+    name.strip_prefix("libcudart")?
+        .split_once(".so.")?
+        .1
+        .parse()
+        .ok()
+}
+
+pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
+    let mut gaps = NOTES.lock().gaps.clone();
+    let mut add = |what: &str, user: Option<&CudaUser>, launches_may_be_missed| {
+        let library = user.map(|user| user.path.to_string_lossy().into_owned());
+        gaps.push(Gap {
+            what: what.into(),
+            library,
+            launches_may_be_missed,
+        });
+    };
+    for user in users {
+        const HIDDEN: &str = "errors that never reach the driver are not seen";
+        match (&user.static_runtime, user.watched) {
+            (_, Watched::Bypassed) => add(
+                "its calls are bound around cudatrace, as RTLD_DEEPBIND does",
+                Some(user),
+                true,
+            ),
+            (Some(StaticRuntime::Stripped), _) => add(
+                &format!("its static CUDA runtime is stripped, so {HIDDEN}"),
+                Some(user),
+                false,
+            ),
+            (Some(StaticRuntime::Unpatched(why)), _) => add(
+                &format!("its static CUDA runtime is not watched ({why}), so {HIDDEN}"),
+                Some(user),
+                false,
+            ),
+            (Some(StaticRuntime::Patched { refused }), _) if !refused.is_empty() => {
+                add(
+                    &format!(
+                        "these functions of its static CUDA runtime could not be patched: {}",
+                        refused.join(", ")
+                    ),
+                    Some(user),
+                    false,
+                );
+            }
+            _ => {}
+        }
+    }
+    if let Some(why) = python::unsupported() {
+        add(&why, None, false);
+    }
+    if users.iter().any(|user| user.is_driver) {
+        gaps.extend(way_around_us());
+    }
+    gaps
+}
+
+fn way_around_us() -> Option<Gap> {
+    let (what, library) = match dlsym::silent_wrapper_ahead().filter(|it| is_in_use(*it)) {
+        Some(wrapper) => (
+            "it answers dlsym ahead of cudatrace; put cudatrace first in LD_PRELOAD",
+            file_holding(wrapper),
+        ),
+        None if startup::first_init().is_none() && driver_has_run() => (
+            "the driver was loaded, and may have been called by a path that cudatrace does not see",
+            None,
+        ),
+        None => return None,
+    };
+    Some(Gap {
+        what: what.into(),
+        library,
+        launches_may_be_missed: true,
+    })
+}
+
+/// Whether anything but the driver is bound to this `dlsym`.
+fn is_in_use(wrapper: usize) -> bool {
+    let calls_it = |object: Object| {
+        let symbols = object.symbols()?;
+        let mut imports = symbols.imports(INTERESTING);
+        let is_bound = imports.any(|import| import.current() == wrapper);
+        (is_bound && !resolve::answers_to(object, resolve::DRIVER_SONAME)).then_some(())
+    };
+    object::find_map(calls_it).is_some()
+}
+
+/// Merely linking the driver is no sign of use. It has run if it has opened a device, and it may
+/// have if it was opened by hand and no look-up in it came our way.
+fn driver_has_run() -> bool {
+    let mut open_files = std::fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_gpu = |file: PathBuf| {
+        file.to_str()
+            .is_some_and(|file| file.starts_with("/dev/nvidia-uvm") || file == "/dev/dxg")
+    };
+    let is_linked = || {
+        object::find_map(|object| {
+            object
+                .symbols()?
+                .needed()
+                .any(|name| name == resolve::DRIVER_SONAME)
+                .then_some(())
+        })
+        .is_some()
+    };
+    let was_looked_up = || {
+        hooks::HOOKS
+            .iter()
+            .any(|hook| hook.layer == Layer::Driver && hook.is_bound())
+    };
+    open_files.any(|entry| std::fs::read_link(entry.path()).is_ok_and(is_gpu))
+        || !(is_linked() || was_looked_up())
+}

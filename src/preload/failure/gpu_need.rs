@@ -1,0 +1,48 @@
+//! Whether a program that CUDA would not start for needed a GPU, or could use the CPU.
+
+use super::Failed;
+use crate::cuda::{error, mask};
+use crate::preload::abi::driver;
+use crate::preload::model::history::Site;
+use crate::preload::model::startup;
+use crate::preload::sys::guard;
+
+/// How much a call shows that the program cannot do without a GPU.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Need {
+    /// Inside a framework's function that turns the error into an ordinary answer.
+    Asks,
+    Looks,
+    Uses,
+    Selects,
+}
+
+impl Need {
+    pub fn of(failed: &Failed, site: &Site) -> Self {
+        let is_a_question = || {
+            let innermost = guard::heavy(|| site.python_stack()).frames.pop();
+            innermost.is_some_and(|frame| {
+                frame.installed && matches!(&*frame.function, "is_available" | "device_count")
+            })
+        };
+        match failed.hook.api() {
+            api if error::only_looks_for_gpu(api) => {
+                match error::is_startup(failed.code) && is_a_question() {
+                    true => Self::Asks,
+                    false => Self::Looks,
+                }
+            }
+            "cudaSetDevice" => Self::Selects,
+            _ => Self::Uses,
+        }
+    }
+}
+
+/// Nothing is broken: the machine has no driver or no GPU, or they were all hidden on purpose.
+pub fn simply_has_no_gpu(code: i32) -> bool {
+    match code {
+        error::INSUFFICIENT_DRIVER => driver::get().is_none(),
+        error::NO_DEVICE => startup::mask().is_none_or(|it| mask::hides_all_on_purpose(&it)),
+        _ => false,
+    }
+}

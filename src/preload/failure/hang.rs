@@ -1,0 +1,344 @@
+//! Reports unfinished work and every thread's stack, on request or after a time-out.
+//!
+//! A thread of our own watches a file for requests, so no signal is taken from the program.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, SystemTime};
+
+use super::outstanding::{self, Details, FailureId};
+use super::peers::Peers;
+use super::{Incident, suspects};
+use crate::config::HANG_REQUEST_FILE;
+use crate::preload::abi::driver;
+use crate::preload::failure;
+use crate::preload::model::history::{Site, ThreadLog};
+use crate::preload::model::lane::Lane;
+use crate::preload::model::state::State;
+use crate::preload::model::{markers, wait};
+use crate::preload::stack::{native, python};
+use crate::preload::sys::clock::{self, Moment};
+use crate::preload::sys::fork::lock;
+use crate::preload::sys::guard::{self, BlockedSignals};
+use crate::preload::sys::thread;
+use crate::survival::{Kind, OpenError, PythonState};
+use crate::trace::{Attribution, Call, Hang, ThreadReport, Trigger};
+
+const TICK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Watchdog {
+    is_running: AtomicBool,
+    is_stopped: AtomicBool,
+    is_in_driver: AtomicBool,
+}
+
+impl Watchdog {
+    pub fn start(&self, state: &'static State) {
+        if self.is_running.swap(true, SeqCst) {
+            return;
+        }
+        guard::uncancellable(|| {
+            // The new thread inherits the mask, so the program's signals never go to it.
+            let _blocked = BlockedSignals::all();
+            let watcher = Watcher {
+                state,
+                request: request_time(state),
+                calls: HashMap::new(),
+                lanes: HashMap::new(),
+                is_reported: false,
+                peers: Peers::default(),
+            };
+            // Without the thread there are no hang reports, and nothing else is lost.
+            let _ = std::thread::Builder::new()
+                .name("cudatrace".into())
+                .spawn(|| watcher.run());
+        });
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(SeqCst)
+    }
+
+    /// The driver is shutting down.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        clock::poll(TICK, || (!self.is_in_driver.load(SeqCst)).then_some(()));
+    }
+
+    fn catch_up(&self, state: &State) {
+        let Some(_none_ending) = state.contexts.hold_off_endings(Duration::ZERO) else {
+            return;
+        };
+        self.is_in_driver.store(true, SeqCst);
+        let stalled = state.contexts.all().into_iter().filter(|context| {
+            context.stalled_lanes.load(Relaxed) != 0 && !context.is_dead.load(Relaxed)
+        });
+        for context in stalled {
+            // A fault is left for the program's own threads to meet.
+            if let Some(driver) = driver::get().filter(|_| !self.is_stopped.load(SeqCst)) {
+                let _ = wait::poll_probes(state, driver, context);
+            }
+        }
+        self.is_in_driver.store(false, SeqCst);
+    }
+}
+
+fn request_time(state: &State) -> Option<SystemTime> {
+    fs::metadata(state.output_folder().join(HANG_REQUEST_FILE))
+        .and_then(|file| file.modified())
+        .ok()
+}
+
+/// Something that has not got further.
+#[derive(Clone, Copy)]
+struct Standstill {
+    /// Changes whenever it does get further.
+    position: u64,
+    since: Moment,
+    /// Up to the last sign that it was unfinished, which a program that polls gives now and then.
+    lasted: Duration,
+}
+
+/// By the address of a thread's log or of a lane.
+type Progress = HashMap<usize, Standstill>;
+
+struct Watcher {
+    state: &'static State,
+    request: Option<SystemTime>,
+    calls: Progress,
+    lanes: Progress,
+    /// One hang gets one report, however long it lasts.
+    is_reported: bool,
+    peers: Peers,
+}
+
+impl Watcher {
+    fn run(mut self) {
+        let (state, watchdog) = (self.state, &self.state.watchdog);
+        let tick = state.config.hang_timeout.map_or(TICK, |timeout| {
+            (timeout / 4).clamp(Duration::from_millis(10), TICK)
+        });
+        loop {
+            std::thread::sleep(tick);
+            // A process whose main thread has left ends with its last thread, so ours must not linger.
+            if !state.threads.any_alive() {
+                watchdog.is_running.store(false, SeqCst);
+                if !state.threads.any_alive() || watchdog.is_running.swap(true, SeqCst) {
+                    return;
+                }
+            }
+            if watchdog.is_stopped.load(SeqCst)
+                || thread::with(|thread| thread.trace(|| self.tick())).is_none()
+            {
+                return;
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        let state = self.state;
+        let request = request_time(state);
+        let is_requested =
+            request.is_some() && std::mem::replace(&mut self.request, request) != request;
+        if is_requested || state.config.hang_timeout.is_some() {
+            state.watchdog.catch_up(state);
+        }
+        self.observe();
+        let standstills = self.calls.values().chain(self.lanes.values());
+        let longest = standstills.map(|it| it.lasted).max().unwrap_or_default();
+        let is_hung = state
+            .config
+            .hang_timeout
+            .is_some_and(|timeout| longest >= timeout);
+        let was_reported = std::mem::replace(&mut self.is_reported, is_hung);
+        let is_asked_by_peer = self.peers.have_asked(state) && !is_hung;
+        if is_hung && !was_reported {
+            guard::heavy(|| self.report(Trigger::HangTimeout, longest));
+            self.peers.ask(state);
+        } else if is_requested || is_asked_by_peer {
+            guard::heavy(|| self.report(Trigger::HangRequest, longest));
+        } else {
+            self.close_hangs_that_ended();
+            failure::catch_up(state);
+        }
+        if let Some(log) = &state.call_log {
+            log.flush_waiting(state);
+        }
+    }
+
+    fn close_hangs_that_ended(&self) {
+        let standstills = self.calls.values().chain(self.lanes.values());
+        let oldest = standstills.map(|it| it.since).min();
+        self.state.outstanding.lock().close(|error, details| {
+            error.kind == Kind::Hang && oldest.is_none_or(|since| since > details.seen_at.time)
+        });
+    }
+
+    /// Whatever waits for work that is advancing counts as advancing too.
+    fn observe(&mut self) {
+        let lanes = self.state.lanes.all();
+        let seen: Vec<_> = lanes.iter().map(|lane| (lane, is_busy(lane))).collect();
+        let unconfirmed = seen.into_iter().filter_map(|(lane, is_busy)| {
+            let key = Arc::as_ptr(lane).addr();
+            let is_watched = (is_busy || self.lanes.contains_key(&key))
+                && !lane.context.is_dead.load(Relaxed)
+                && !lane.books().ledger.is_idle();
+            is_watched.then(|| (key, position_of(lane, &lanes), is_busy))
+        });
+        self.lanes = advance(&self.lanes, unconfirmed);
+
+        let threads = self.state.threads.all().into_iter();
+        let in_calls = threads
+            .filter(|log| log.current_call().is_some())
+            .map(|log| {
+                let note = lock(&log.blocking).clone();
+                let awaited = note.awaited.lanes().filter(|_| note.call == log.calls());
+                let advanced: u64 = awaited.map(|lane| position_of(&lane, &lanes)).sum();
+                (key(log), log.calls().rotate_left(32) ^ advanced, true)
+            });
+        self.calls = advance(&self.calls, in_calls);
+    }
+
+    fn report(&self, trigger: Trigger, longest: Duration) {
+        let state = self.state;
+        let Some(mut reporter) = failure::reporter(state) else {
+            return;
+        };
+        let stuck = state
+            .threads
+            .all()
+            .into_iter()
+            .filter_map(|log| Some((self.calls.get(&key(log))?.since, log)))
+            .min_by_key(|(since, _)| *since);
+        let mut incident = Incident::new(
+            state,
+            trigger,
+            stuck.and_then(|(_, log)| log.current_call()),
+            0,
+            Site::default(),
+        );
+        let failure = &mut incident.failure;
+        suspects::unfinished(state).fill_in(state, failure);
+        // Unconfirmed work may well have finished, unless something has been waiting for it.
+        if failure.attribution == Attribution::Exact
+            && self.calls.is_empty()
+            && self.lanes.is_empty()
+        {
+            failure.attribution = Attribution::Candidates;
+        }
+        failure.device = failure
+            .device
+            .or_else(|| state.contexts.all().first()?.device);
+
+        let threads = self.threads();
+        let stuck_thread = stuck.map(|(_, log)| log.thread.load(Relaxed));
+        failure.call = threads
+            .iter()
+            .find(|thread| Some(thread.call.thread) == stuck_thread)
+            .map(|thread| thread.call.clone())
+            .unwrap_or_default();
+        failure.facts.hang = Some(Hang {
+            seconds: longest.as_secs_f64(),
+            threads,
+        });
+        let id = FailureId::of(("hang", failure.time_us));
+        let api = stuck.and_then(|(_, log)| log.current_call());
+        let (api, thread) = (api.map_or("", |it| it.api()), stuck_thread.unwrap_or(0));
+        let error = OpenError::new(Kind::Hang, 0, api, thread, PythonState::default());
+        outstanding::open(state, error, Details::new(id, Some(incident)));
+        reporter.publish_open(state, |details| details.id == id);
+    }
+
+    /// Those that run Python or have called CUDA.
+    fn threads(&self) -> Vec<ThreadReport> {
+        let mut reports = std::collections::BTreeMap::new();
+        let blank = |thread: u32| ThreadReport {
+            name: fs::read_to_string(format!("/proc/self/task/{thread}/comm"))
+                .unwrap_or_default()
+                .trim()
+                .into(),
+            call: Call {
+                thread,
+                ..Call::default()
+            },
+            ..ThreadReport::default()
+        };
+        for (thread, frames) in python::all_threads() {
+            reports
+                .entry(thread)
+                .or_insert_with(|| blank(thread))
+                .call
+                .python_stack = frames;
+        }
+        for log in self.state.threads.all() {
+            let thread = log.thread.load(Relaxed);
+            if thread == 0 {
+                continue;
+            }
+            let report = reports.entry(thread).or_insert_with(|| blank(thread));
+            report.api = log.current_call().map(|hook| hook.api().into());
+            report.seconds_in_call = self
+                .calls
+                .get(&key(log))
+                .map(|call| call.lasted.as_secs_f64());
+            let blocking = lock(&log.blocking).clone();
+            if report.api.is_some() && blocking.call == log.calls() {
+                report.call.native_stack = native::symbolise(&blocking.native);
+                report.loading = blocking
+                    .loading
+                    .map(|code| code.describe(String::new(), String::new()));
+            }
+        }
+        reports.into_values().collect()
+    }
+}
+
+fn key(log: &ThreadLog) -> usize {
+    std::ptr::from_ref(log).addr()
+}
+
+/// Takes each key with its position, and whether it is known to be unfinished just now.
+fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64, bool)>) -> Progress {
+    let standstill = |(key, position, is_busy)| {
+        let unchanged = before.get(&key).filter(|old| old.position == position);
+        let fresh = || Standstill {
+            position,
+            since: Moment::now(),
+            lasted: Duration::ZERO,
+        };
+        let mut standstill = unchanged.copied().or_else(|| bool::then(is_busy, fresh))?;
+        if is_busy {
+            standstill.lasted = standstill.since.elapsed();
+        }
+        Some((key, standstill))
+    };
+    now.filter_map(standstill).collect()
+}
+
+/// How far a lane has got, together with those that it queues behind.
+fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
+    let mut ahead: Vec<_> = (lane.books().prerequisites.iter())
+        .flat_map(|(_, position)| position.lanes())
+        .collect();
+    ahead.extend(
+        all.iter()
+            .filter(|other| other.shares_stream_with(lane))
+            .cloned(),
+    );
+    let done = |lane: &Lane| lane.books().ledger.done();
+    done(lane) + ahead.iter().map(|lane| done(lane)).sum::<u64>()
+}
+
+/// Whether a lane is known to have work left: by a probe, a marker or the program's own polling.
+fn is_busy(lane: &Lane) -> bool {
+    let mut books = lane.books();
+    let awaits_marker = markers::landed(&mut books).is_some_and(|landed| {
+        let mut latest = books.ledger.latest();
+        latest.any(|operation| operation.marked.is_some() && operation.number > landed)
+    });
+    lane.was_polled.swap(false, Relaxed) || !books.probes.is_empty() || awaits_marker
+}

@@ -1,0 +1,164 @@
+//! The end of the process: reports what it failed to recover from, and completes its files.
+//!
+//! No call is made to the driver here, and no signal is taken. `abort` and `_exit` skip the exit
+//! handlers, so they are hooked.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::transmute;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::dlsym::Next;
+use crate::preload::failure::{self, receipt};
+use crate::preload::model::state::{self, State};
+use crate::preload::sys::{clock, guard, interrupted, thread};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Exit(i32),
+    Abort,
+}
+
+static NEXT_ABORT: Next = Next::new(c"abort");
+static NEXT_ASSERT: Next = Next::new(c"__assert_fail");
+static NEXT_EXIT: Next = Next::new(c"_exit");
+
+fn call_on_exit(handler: extern "C" fn(c_int, *mut c_void)) {
+    unsafe extern "C" {
+        /// Unlike `atexit`, it passes the status.
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    // SAFETY: the handler has the right type, and the library is never unloaded.
+    unsafe { on_exit(handler, std::ptr::null_mut()) };
+}
+
+/// At start-up. The hooks cannot look anything up: they may run in a signal handler or in a child
+/// of `vfork`.
+pub fn prepare() {
+    NEXT_ABORT.get();
+    NEXT_ASSERT.get();
+    NEXT_EXIT.get();
+
+    /// Registered first, so it follows the handlers and destructors that may still call CUDA.
+    extern "C" fn last_of_all(_: c_int, _: *mut c_void) {
+        let leaves_files =
+            |state: &&State| state.config.receipts.is_some() || state.call_log.is_some();
+        if let Some(state) = own_state().filter(leaves_files) {
+            if_possible(state, || {
+                if let Some(reporter) = failure::reporter(state) {
+                    complete_files(state, &reporter);
+                }
+            });
+        }
+    }
+    call_on_exit(last_of_all);
+}
+
+/// At the first sign of CUDA, so that the report comes before destructors that may crash.
+pub fn watch() {
+    extern "C" fn exiting(status: c_int, _: *mut c_void) {
+        end(Ending::Exit(status & 0xff));
+    }
+    interrupted::prepare();
+    call_on_exit(exiting);
+}
+
+/// A child of `vfork` shares our memory, and has another pid.
+fn own_state() -> Option<&'static State> {
+    state::existing().filter(|state| state.pid == std::process::id())
+}
+
+fn end(ending: Ending) {
+    let Some(state) = own_state() else {
+        return;
+    };
+    state.watchdog.stop();
+    if ending != Ending::Abort || !interrupted::is_called_by_allocator() {
+        if_possible(state, || conclude(state, ending));
+    }
+}
+
+/// A signal handler may have interrupted `malloc`, so nothing can be done in one.
+fn if_possible(state: &State, work: impl FnOnce()) {
+    if interrupted::is_in_signal_handler() {
+        return;
+    }
+    thread::with(|thread| thread.trace(|| guard::heavy(work)));
+    if !guard::is_tracing() {
+        guard::catching_with_errno(|| receipt::leave_after_panic(state));
+    }
+}
+
+/// This thread may have met a fault in a function that is not hooked, just as another is about to
+/// report it from one that is.
+fn let_other_calls_return(state: &State) {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let own = thread::id();
+    let others = state.threads.all().into_iter();
+    let mut calls: Vec<_> = others
+        .filter(|log| log.thread.load(Relaxed) != own)
+        .map(|log| (log, log.calls()))
+        .collect();
+    clock::poll(PATIENCE, || {
+        calls.retain(|(log, number)| log.calls() == *number && log.current_call().is_some());
+        calls.is_empty().then_some(())
+    });
+}
+
+fn conclude(state: &State, ending: Ending) {
+    if ending != Ending::Exit(0) {
+        let_other_calls_return(state);
+    }
+    let Some(mut reporter) = failure::reporter(state) else {
+        return;
+    };
+    match ending {
+        Ending::Exit(status) => reporter.trace.process.exit_status = Some(status),
+        Ending::Abort => reporter.trace.process.aborted = true,
+    }
+    reporter.trace.process.ended_us = Some(state.calendar.unix_us(clock::Moment::now()));
+    failure::conclude(state, &mut reporter);
+    complete_files(state, &reporter);
+}
+
+fn complete_files(state: &State, reporter: &failure::Reporter) {
+    if let Some(log) = &state.call_log {
+        log.flush(state);
+    }
+    receipt::leave(state, reporter, true);
+}
+
+#[cfg_attr(interpose, unsafe(no_mangle))]
+pub extern "C-unwind" fn abort() -> ! {
+    end(Ending::Abort);
+    // SAFETY: the address is that of `abort`.
+    unsafe { transmute::<usize, extern "C-unwind" fn() -> !>(NEXT_ABORT.get())() }
+}
+
+/// glibc's own call from here to `abort` cannot be interposed.
+#[cfg_attr(interpose, unsafe(no_mangle))]
+pub unsafe extern "C-unwind" fn __assert_fail(
+    text: *const c_char,
+    file: *const c_char,
+    line: c_uint,
+    function: *const c_char,
+) -> ! {
+    type AssertFail =
+        unsafe extern "C-unwind" fn(*const c_char, *const c_char, c_uint, *const c_char) -> !;
+    end(Ending::Abort);
+    // SAFETY: the address is that of `__assert_fail`, and the arguments are its caller's.
+    unsafe { transmute::<usize, AssertFail>(NEXT_ASSERT.get())(text, file, line, function) }
+}
+
+#[cfg_attr(interpose, unsafe(no_mangle))]
+pub extern "C" fn _exit(status: c_int) -> ! {
+    end(Ending::Exit(status & 0xff));
+    // SAFETY: the address is that of `_exit`.
+    unsafe { transmute::<usize, extern "C" fn(c_int) -> !>(NEXT_EXIT.get())(status) }
+}
+
+#[cfg_attr(interpose, unsafe(no_mangle))]
+#[allow(non_snake_case)]
+pub extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
+}

@@ -1,0 +1,159 @@
+//! Looks at each object as it is loaded, before its constructors run.
+//!
+//! Hooking `dlopen` would lose the caller's search path, and would come after the constructors.
+//! But the `_init` that the C toolchain gives every object calls `__gmon_start__` if anyone defines
+//! it. At that moment the object is relocated, and no thread can be inside it yet.
+
+use std::arch::naked_asm;
+use std::cell::LazyCell;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::{HOOKS, Hook, Layer, dlsym, wrap};
+use crate::config::Config;
+use crate::preload::abi::{driver, resolve};
+use crate::preload::failure::coverage::{self, StaticRuntime};
+use crate::preload::hooks;
+use crate::preload::model::state;
+use crate::preload::stack::python;
+use crate::preload::static_runtime::{self, Outcome};
+use crate::preload::sys::guard;
+use crate::preload::sys::object::{self, Import, Object, Symbols};
+
+/// How the names of hooked functions, and `dlsym`, begin.
+pub const INTERESTING: &[[u8; 2]] = &[*b"cu", *b"__", *b"dl"];
+
+#[unsafe(naked)]
+#[cfg_attr(interpose, unsafe(no_mangle))]
+pub extern "C" fn __gmon_start__() {
+    naked_asm!("mov rdi, [rsp]", "jmp {}", sym library_starts)
+}
+
+extern "C" fn library_starts(caller: usize) {
+    guard::catching_with_errno(|| {
+        // SAFETY: the object's `_init` is running, so it stays loaded.
+        let object = unsafe { object::pinned(caller) };
+        if let Some(library) = object.filter(|object| !object.is_program() && !object.is_ours()) {
+            python::notice_library(library.name().as_bytes());
+            examine(library);
+        }
+    });
+}
+
+/// A program that is not position-independent may never call `__gmon_start__`.
+pub fn program_starts() {
+    // SAFETY: the program's headers lie inside it, and it is never unloaded.
+    if let Some(program) = unsafe { object::pinned(libc::getauxval(libc::AT_PHDR) as usize) } {
+        examine(program);
+    }
+}
+
+fn examine(object: Object) {
+    let Some(symbols) = object.symbols().filter(|_| guard::is_tracing()) else {
+        return;
+    };
+    let is_driver = symbols.soname() == Some(resolve::DRIVER_SONAME);
+    let mut could_load_the_driver = false;
+    for import in symbols.imports(INTERESTING) {
+        could_load_the_driver |= matches!(import.name, b"dlopen" | b"dlsym");
+        if let Some(hook) = hooks::named(import.name) {
+            bind(object, &symbols, &import, hook);
+        } else if import.name == b"dlsym" && !is_driver {
+            bind_dlsym(object, &import);
+        }
+    }
+    if is_driver {
+        driver::forget();
+        // If no call ever reaches us, `cudatrace run` should hear of that too.
+        state::get();
+    } else if could_load_the_driver {
+        watch_static_runtime(object);
+    }
+}
+
+/// Makes an import reach the implementation that it would have had without us, through a hook.
+///
+/// One exported symbol cannot serve two runtimes, and the return address cannot tell their callers
+/// apart once a compiler has made a tail call.
+fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook) {
+    let current = import.current();
+    let unbound = import.lazy && object.contains(current);
+    if current != hook.export() && !resolve::is_bound_to_us(hook) {
+        return;
+    }
+    let version = symbols.needed_version(import);
+    let target = if current == hook.export() || unbound {
+        match resolve::for_caller(object, hook, version) {
+            Some(real) => wrap::wrapper(hook, real),
+            // Programs test a weak import to learn whether CUDA is there.
+            None if import.weak && !import.lazy => 0,
+            None => match resolve::anywhere(hook, version) {
+                Some(real) => wrap::wrapper(hook, real),
+                None => return,
+            },
+        }
+    } else if !object.contains(current) && resolve::is_definition(hook, current) {
+        // `RTLD_DEEPBIND` has put the object's own dependencies ahead of us.
+        wrap::wrapper(hook, current)
+    } else {
+        return;
+    };
+    // Nothing tells whether a lazy import is going to be bound deeply. Where that would change its
+    // implementation, the loader is left to choose.
+    let is_left_to_loader =
+        unbound && target == hook.export() && resolve::depends_on_scope(object, hook, version);
+    // SAFETY: the target makes the same call, and no other thread is using the object yet.
+    if target != current && !is_left_to_loader && !unsafe { object.redirect(import, target) } {
+        coverage::note(
+            format!("a call to {} may reach another copy of CUDA", hook.name),
+            false,
+        );
+    }
+}
+
+/// Under `RTLD_DEEPBIND` an object gets glibc's `dlsym`, and would look the driver up unseen.
+fn bind_dlsym(object: Object, import: &Import) {
+    let current = import.current();
+    if current == dlsym::address() || object.is_program() {
+        return;
+    }
+    // With another wrapper about, ours might lead to it where the object would have gone around it.
+    let Some(system) = dlsym::only_other() else {
+        return;
+    };
+    let unbound = import.lazy && object.contains(current);
+    let has_its_own = || object.symbols()?.definition(b"dlsym");
+    if current == system || unbound && has_its_own().is_none() {
+        // SAFETY: ours ends in the same function, and no other thread is using the object yet.
+        // If this fails, the coverage check finds the slot as it was.
+        unsafe { object.redirect(import, dlsym::address()) };
+    }
+}
+
+fn watch_static_runtime(object: Object) {
+    let runtime: Vec<_> = HOOKS
+        .iter()
+        .copied()
+        .filter(|hook| hook.layer == Layer::Runtime)
+        .collect();
+    let names: Vec<_> = runtime.iter().map(|hook| hook.name).collect();
+    let allowed = LazyCell::new(|| Config::from_environment().0.patch_static_runtimes);
+    // The link works even when the program's file has been replaced or deleted.
+    let file = if object.is_program() {
+        Path::new("/proc/self/exe")
+    } else {
+        Path::new(object.name())
+    };
+    let mut redirect =
+        |index: usize, original| allowed.then(|| hooks::thunk(runtime[index], original))?;
+    let runtime = match static_runtime::watch(file, object.bias, &names, &mut redirect) {
+        Outcome::Absent => return,
+        Outcome::Stripped => StaticRuntime::Stripped,
+        Outcome::Patched { .. } if !*allowed => {
+            StaticRuntime::Unpatched("patching is turned off".into())
+        }
+        Outcome::Patched { refused } => StaticRuntime::Patched { refused },
+        Outcome::Failed(why) => StaticRuntime::Unpatched(why),
+    };
+    coverage::note_static_runtime(object.path(), runtime);
+}

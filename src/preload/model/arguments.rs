@@ -1,0 +1,68 @@
+//! Reads the words of a launch's arguments that could be pointers which the kernel uses. They are
+//! compared with known memory and never stored in a trace.
+
+use super::kernels::Launchable;
+use crate::preload::abi::request::{KernelLaunch, word_at};
+use crate::preload::sys::memory;
+
+pub struct ArgumentWord {
+    pub argument: usize,
+    pub value: usize,
+    /// It is the whole argument, not a field of a structure, where padding can hold anything.
+    pub is_whole: bool,
+}
+
+/// Only while the launch call is still on the stack, and only where the driver gave the layout.
+pub fn words(kernel: &Launchable, launch: &KernelLaunch) -> Vec<ArgumentWord> {
+    let packed = packed_buffer(launch.extra);
+    let mut words = Vec::new();
+    for (argument, &[offset, size]) in kernel.parameters.get().into_iter().flatten().enumerate() {
+        let address = match packed {
+            Some(buffer) => buffer.checked_add(offset),
+            None => word_at(launch.arguments.wrapping_add(8 * argument)),
+        };
+        let Some(address) = address.filter(|_| offset % 8 == 0) else {
+            continue;
+        };
+        let mut bytes = vec![0; bytes_in_use(size)];
+        let read = memory::read(address, &mut bytes);
+        let values = bytes[..read]
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .map(|chunk| usize::from_ne_bytes(*chunk));
+        words.extend(
+            values
+                .filter(|value| *value != 0)
+                .map(|value| ArgumentWord {
+                    argument,
+                    value,
+                    is_whole: size == 8,
+                }),
+        );
+    }
+    words
+}
+
+/// How much of an argument its caller can be trusted to have set. A large structure is mostly
+/// tables with room to spare, and the spare slots hold whatever earlier calls left on the stack:
+/// PyTorch's optimisers pass hundreds of old pointers that way.
+fn bytes_in_use(size: usize) -> usize {
+    /// An output and two inputs, as PyTorch's elementwise kernels take them.
+    const LARGEST_FULL_STRUCTURE: usize = 24;
+    const FIRST_FIELD: usize = 8;
+    if size <= LARGEST_FULL_STRUCTURE {
+        size
+    } else {
+        FIRST_FIELD
+    }
+}
+
+/// `extra` is a list of keys and values that ends with key 0.
+fn packed_buffer(extra: usize) -> Option<usize> {
+    const BUFFER_POINTER: usize = 1;
+    let entries = (0..8).map(|index| extra.wrapping_add(16 * index));
+    let mut entries =
+        entries.take_while(|entry| extra != 0 && word_at(*entry).is_some_and(|key| key != 0));
+    word_at(entries.find(|entry| word_at(*entry) == Some(BUFFER_POINTER))? + 8)
+}

@@ -1,0 +1,170 @@
+//! Keeps our own stream operations clear of the program's graph captures, which they would
+//! invalidate or become part of.
+
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use super::gate::{Counted, Gate};
+use super::lane::Lane;
+use super::lanes::Lanes;
+use crate::config::Mode;
+use crate::preload::abi::driver::{Driver, Restore};
+use crate::preload::abi::request::Handle;
+use crate::preload::sys::clock;
+
+/// Starting a capture is one quick driver call.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Captures {
+    open: AtomicUsize,
+    /// Closed while a capture starts.
+    starts: Gate,
+    /// Counts the captures ever started.
+    epoch: AtomicUsize,
+}
+
+/// Keeps a lane's flag up for as long as it lives.
+struct Touching<'a>(&'a AtomicBool);
+
+impl Drop for Touching<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// Not capturing, as of this epoch.
+    Clear(usize),
+    Capturing,
+    /// The legacy stream during a blocking stream's capture, or a driver that will not say.
+    Unsafe,
+}
+
+/// The means to make the calls that a capture forbids on every thread: queries, waits and
+/// allocations.
+pub struct Exemption<'a> {
+    captures: &'a Captures,
+    relaxed: Option<Restore<'a>>,
+}
+
+impl Exemption<'_> {
+    /// False while [`Self::call`] would decline.
+    #[inline(always)]
+    pub fn applies(&self) -> bool {
+        self.relaxed.is_some() || !self.captures.any_open()
+    }
+
+    /// Where the driver has no relaxed mode, `call` runs only if no capture is open, and none
+    /// starts meanwhile.
+    #[inline(always)]
+    pub fn call<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let _passing = match self.relaxed {
+            Some(_) => None,
+            None => Some(self.captures.starts.pass(Duration::ZERO)?),
+        };
+        self.applies().then(call)
+    }
+}
+
+impl Captures {
+    #[inline(always)]
+    pub fn exemption<'a>(&'a self, driver: &'a Driver) -> Exemption<'a> {
+        Exemption {
+            captures: self,
+            relaxed: driver.relax().ok(),
+        }
+    }
+
+    #[inline]
+    pub fn any_open(&self) -> bool {
+        self.starts.is_closed() || self.open.load(SeqCst) != 0
+    }
+
+    /// Asks the driver, because streams also join captures through event waits.
+    #[inline(always)]
+    pub fn status(&self, driver: &Driver, stream: Handle) -> Status {
+        let epoch = self.epoch.load(SeqCst);
+        match driver.capture_status(stream) {
+            Ok(0) => Status::Clear(epoch),
+            Ok(_) => Status::Capturing,
+            Err(_) if self.any_open() => Status::Unsafe,
+            Err(_) => Status::Clear(epoch),
+        }
+    }
+
+    /// Without asking the driver unless a capture is known to be open.
+    #[inline(always)]
+    pub fn presumed_status(&self, driver: &Driver, stream: Handle) -> Status {
+        let epoch = self.epoch.load(SeqCst);
+        if self.any_open() {
+            self.status(driver, stream)
+        } else {
+            Status::Clear(epoch)
+        }
+    }
+
+    /// A mode that puts something of ours on the stream must be sure.
+    #[inline(always)]
+    pub fn status_in(&self, mode: Mode, driver: &Driver, stream: Handle) -> Status {
+        match mode {
+            Mode::Async => self.presumed_status(driver, stream),
+            Mode::Sync | Mode::Markers => self.status(driver, stream),
+        }
+    }
+
+    /// Runs `touch` only if no capture has come to affect the stream since `status` was learnt, and
+    /// keeps any from starting, and the stream from being destroyed, meanwhile.
+    #[inline(always)]
+    pub fn if_clear<T>(
+        &self,
+        driver: &Driver,
+        lane: &Lane,
+        status: Status,
+        touch: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let Status::Clear(epoch) = status else {
+            return None;
+        };
+        let _touching = clock::poll(
+            PATIENCE,
+            #[inline(always)]
+            || {
+                lane.is_touching.store(true, SeqCst);
+                Some(Touching(&lane.is_touching)).filter(|_| !self.starts.is_closed())
+            },
+        )?;
+        let is_clear = !lane.stream_is_gone.load(SeqCst)
+            && (epoch == self.epoch.load(SeqCst) || self.is_still_clear(driver, lane.stream));
+        if is_clear { Some(touch()) } else { None }
+    }
+
+    #[cold]
+    fn is_still_clear(&self, driver: &Driver, stream: Handle) -> bool {
+        matches!(self.status(driver, stream), Status::Clear(_))
+    }
+
+    /// The result must live until the program's call has returned.
+    pub fn starting(&self, lanes: &Lanes) -> Counted<'_> {
+        let starting = self.starts.close();
+        // A lane that is added or seen untouched from here on will find the gate closed.
+        for lane in lanes.all() {
+            lane.wait_until_untouched();
+        }
+        starting
+    }
+
+    pub fn started(&self) {
+        self.open.fetch_add(1, SeqCst);
+        self.epoch.fetch_add(1, SeqCst);
+    }
+
+    pub fn ended(&self) {
+        let _ = self
+            .open
+            .fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1));
+    }
+}

@@ -1,0 +1,58 @@
+//! Keeps two kinds of call apart, each of which may overlap with its own kind.
+//!
+//! Neither side waits for long, because the other may be blocked on this very thread.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use crate::preload::sys::clock;
+
+/// Outlasts a thread that has lost its core.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Gate {
+    closers: AtomicUsize,
+    passers: AtomicUsize,
+}
+
+/// Counts one thread for as long as it lives.
+pub struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(counter: &'a AtomicUsize) -> Self {
+        counter.fetch_add(1, SeqCst);
+        Self(counter)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Gate {
+    #[inline(always)]
+    pub fn is_closed(&self) -> bool {
+        self.closers.load(SeqCst) != 0
+    }
+
+    /// Keeps it from closing while the result lives. Nothing if it stayed closed for too long.
+    #[cold]
+    pub fn pass(&self, patience: Duration) -> Option<Counted<'_>> {
+        clock::poll(patience, || {
+            Some(Counted::new(&self.passers)).filter(|_| !self.is_closed())
+        })
+    }
+
+    /// Keeps it closed while the result lives, and waits for those that are passing.
+    pub fn close(&self) -> Counted<'_> {
+        let closed = Counted::new(&self.closers);
+        clock::poll(LONGEST_HOLD, || {
+            (self.passers.load(SeqCst) == 0).then_some(())
+        });
+        closed
+    }
+}

@@ -1,0 +1,212 @@
+//! All the lanes of the process, and where the program's events stand among them.
+
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::contexts::Context;
+use super::lane::{Lane, Position};
+use super::ledger::{Job, Ledger, Operation, Totals};
+use crate::preload::abi::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
+use crate::preload::sys::clock::Moment;
+use crate::preload::sys::fork::lock;
+
+/// Lanes whose stream or thread is gone are kept for the trace's recent calls, and for longer if
+/// their work is unconfirmed.
+const KEPT_RETIRED: usize = 16;
+const KEPT_RETIRED_UNCONFIRMED: usize = 1024;
+
+#[derive(Default)]
+pub struct Lanes {
+    all: Mutex<Vec<Arc<Lane>>>,
+    /// What lanes that are no longer kept had counted.
+    removed: Mutex<Tally>,
+    events: Mutex<FxHashMap<Handle, Event>>,
+    destroyed_streams: AtomicU64,
+}
+
+#[derive(Default)]
+struct Event {
+    position: Option<Position>,
+    /// Calls that are recording it. When they overlap, the driver may take them in either order.
+    recorders: usize,
+    is_contested: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub totals: Totals,
+    pub confirmed: u64,
+}
+
+impl Tally {
+    fn add(&mut self, ledger: &Ledger) {
+        let (totals, confirmed) = ledger.totals();
+        self.totals.add(&totals);
+        self.confirmed += confirmed;
+    }
+}
+
+/// A stream as a thread names it. The two default streams depend on who is asking.
+#[derive(Clone, Copy)]
+pub struct StreamName {
+    pub stream: Handle,
+    pub current_context: Handle,
+    pub thread: u32,
+}
+
+impl StreamName {
+    fn matches(self, lane: &Lane) -> bool {
+        let in_context = lane.context.handle == self.current_context;
+        lane.stream == self.stream
+            && !lane.stream_is_gone.load(Relaxed)
+            && match self.stream {
+                LEGACY_STREAM => in_context,
+                PER_THREAD_STREAM => in_context && lane.thread == self.thread && !lane.is_retired(),
+                _ => true,
+            }
+    }
+}
+
+impl Lanes {
+    pub fn all(&self) -> Vec<Arc<Lane>> {
+        lock(&self.all).clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.all).is_empty()
+    }
+
+    pub fn in_context(&self, context: &Context) -> Vec<Arc<Lane>> {
+        lock(&self.all)
+            .iter()
+            .filter(|lane| ptr::eq(lane.context, context))
+            .cloned()
+            .collect()
+    }
+
+    pub fn add(&self, lane: Lane) -> Arc<Lane> {
+        let lane = Arc::new(lane);
+        let mut all = lock(&self.all);
+        let mut newer = all.iter().filter(|lane| lane.is_retired()).count();
+        for old in all.extract_if(.., |lane| {
+            lane.is_retired() && {
+                newer = newer.saturating_sub(1);
+                newer >= KEPT_RETIRED_UNCONFIRMED
+                    || newer >= KEPT_RETIRED && lane.books().ledger.is_idle()
+            }
+        }) {
+            self.remove(&old);
+        }
+        for other in all.iter().filter(|other| other.shares_stream_with(&lane)) {
+            lane.is_shared.store(true, Relaxed);
+            other.is_shared.store(true, Relaxed);
+            let mut books = other.books();
+            books.ledger.date_before(Moment::now());
+        }
+        all.push(lane.clone());
+        lane
+    }
+
+    fn remove(&self, lane: &Lane) {
+        let mut books = lane.books();
+        let is_idle = books.ledger.is_idle();
+        lock(&self.removed).add(&books.ledger);
+        lane.context
+            .forgotten_work
+            .fetch_add(books.ledger.unfinished().len() as u64, Relaxed);
+        if !std::mem::take(&mut books.probes).is_empty() {
+            lane.context.stalled_lanes.fetch_sub(1, Relaxed);
+        }
+        if let Some(marker) = books.marker.take_if(|_| is_idle) {
+            lock(&lane.context.marker_page).give_back(marker);
+        }
+        lock(&lane.context.spare_events).append(&mut books.spare_events);
+    }
+
+    pub fn end_context(&self, context: &Context) {
+        for lane in lock(&self.all).extract_if(.., |lane| ptr::eq(lane.context, context)) {
+            lane.stream_is_gone.store(true, Relaxed);
+            self.remove(&lane);
+        }
+    }
+
+    pub fn destroy_stream(&self, stream: Handle) {
+        let serial = self.destroyed_streams.fetch_add(1, Relaxed) + 1;
+        for lane in self.all() {
+            let is_its_own = lane.stream == stream && stream > PER_THREAD_STREAM;
+            if is_its_own && !lane.stream_is_gone.swap(true, SeqCst) {
+                lane.destruction.store(serial, Relaxed);
+                lane.wait_until_untouched();
+            }
+        }
+    }
+
+    pub fn stream_position(&self, name: StreamName) -> Position {
+        Position::of(lock(&self.all).iter().filter(|lane| name.matches(lane)))
+    }
+
+    pub fn context_position(&self, context: Handle) -> Position {
+        Position::of(
+            lock(&self.all)
+                .iter()
+                .filter(|lane| lane.context.handle == context),
+        )
+    }
+
+    /// Nothing for an event that we did not see recorded, such as another process's.
+    pub fn event_position(&self, event: Handle) -> Option<Position> {
+        lock(&self.events).get(&event)?.position.clone()
+    }
+
+    /// False if another thread has recorded it meanwhile: a wait may have been for that record.
+    pub fn event_is_still_at(&self, event: Handle, position: &Position) -> bool {
+        let events = lock(&self.events);
+        events.get(&event).and_then(|event| event.position.as_ref()) == Some(position)
+    }
+
+    pub fn begin_record(&self, event: Handle) {
+        let mut events = lock(&self.events);
+        let event = events.entry(event).or_default();
+        event.position = None;
+        event.is_contested = event.recorders != 0;
+        event.recorders += 1;
+    }
+
+    pub fn end_record(&self, event: Handle, position: Option<Position>) {
+        if let Some(event) = lock(&self.events).get_mut(&event) {
+            event.recorders = event.recorders.saturating_sub(1);
+            event.position = position.filter(|_| !event.is_contested);
+        }
+    }
+
+    pub fn destroy_event(&self, event: Handle) {
+        lock(&self.events).remove(&event);
+    }
+
+    /// Which of its kernel's launches this one was, from 1.
+    pub fn launch_number(&self, launch: &Operation) -> Option<u64> {
+        let Job::Kernel(kernel) = launch.job else {
+            return None;
+        };
+        let all = lock(&self.all);
+        let of_lanes = all.iter().map(|lane| {
+            let ledger = &lane.books().ledger;
+            ledger.launches_until(kernel, launch.begun)
+        });
+        let number = of_lanes.sum::<Option<u64>>()? + lock(&self.removed).totals.of(kernel);
+        Some(number.max(1))
+    }
+
+    pub fn tally(&self) -> Tally {
+        let all = lock(&self.all);
+        let mut tally = lock(&self.removed).clone();
+        for lane in all.iter() {
+            tally.add(&lane.books().ledger);
+        }
+        tally
+    }
+}

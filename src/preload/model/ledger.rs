@@ -1,0 +1,409 @@
+//! The work that one thread has queued on one stream, and how much of it is known to be done.
+//!
+//! A stream runs in order, so one number says what is confirmed. Memory is bounded without losing
+//! the culprit: unconfirmed work that is too old to keep is folded by kernel and line.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::graphs::Graph;
+use super::kernels::Launchable;
+use crate::preload::abi::request::Shape;
+use crate::preload::hooks::Hook;
+use crate::preload::stack::python::StackId;
+use crate::preload::sys::clock::Moment;
+use crate::preload::sys::memory;
+
+/// Confirmed work that is kept for the trace's recent calls.
+const KEPT_DONE: usize = 64;
+/// A little more than a real driver queues before a launch blocks. Many more would push the
+/// program's own data out of the processor's cache.
+const KEPT_UNCONFIRMED: usize = 1152;
+/// When a stream stops, markers point at the oldest unconfirmed work, so that is never folded.
+const KEPT_OLDEST: usize = 16;
+/// Old work leaves in batches, so that most launches touch nothing but their own entry.
+const BATCH: usize = 32;
+const MOST_FOLDED: usize = 4096;
+
+#[derive(Clone)]
+pub enum Job {
+    Kernel(&'static Launchable),
+    Graph(Arc<Graph>),
+    Transfer,
+    Barrier,
+}
+
+impl Job {
+    pub fn is_launch(&self) -> bool {
+        matches!(self, Self::Kernel(_) | Self::Graph(_))
+    }
+
+    pub fn can_fault(&self) -> bool {
+        !matches!(self, Self::Barrier)
+    }
+}
+
+#[derive(Clone)]
+pub struct Operation {
+    /// Counts from 1 within its ledger.
+    pub number: u64,
+    pub job: Job,
+    /// The outermost call.
+    pub hook: &'static Hook,
+    pub shape: Shape,
+    pub stack: StackId,
+    pub begun: Moment,
+    /// A time by which the write of its marker had been queued.
+    pub marked: Option<Moment>,
+}
+
+impl Operation {
+    fn site(&self) -> (usize, StackId) {
+        let what = match &self.job {
+            Job::Kernel(kernel) => ptr::from_ref(*kernel).addr(),
+            Job::Graph(graph) => Arc::as_ptr(graph).addr(),
+            Job::Transfer | Job::Barrier => ptr::from_ref(self.hook).addr(),
+        };
+        (what, self.stack)
+    }
+}
+
+/// One operation, or a run of folded ones of which it is the first.
+#[derive(Clone)]
+pub struct Unfinished {
+    pub first: Operation,
+    pub last_number: u64,
+    pub count: u64,
+    pub is_folded: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    recent: VecDeque<Operation>,
+    oldest: Vec<Operation>,
+    folded: FxHashMap<(usize, StackId), Unfinished>,
+    /// How many could not even be folded, and the last of them.
+    dropped: (u64, u64),
+    begun: u64,
+    /// The last whose call has returned, so that a wait which starts now will cover it.
+    queued: u64,
+    /// The last that a wait has shown to be done.
+    confirmed: u64,
+    /// The last that markers have shown to be done, which is less certain.
+    passed: u64,
+    /// The launches that are no longer in `recent`.
+    earlier: Totals,
+}
+
+#[derive(Clone, Default)]
+pub struct Totals {
+    pub launches: u64,
+    /// By the kernel's number.
+    kernels: Vec<Option<(&'static Launchable, u64)>>,
+}
+
+impl Totals {
+    fn count(&mut self, job: &Job) {
+        self.launches += u64::from(job.is_launch());
+        if let Job::Kernel(kernel) = *job {
+            self.count_kernel(kernel, 1);
+        }
+    }
+
+    fn count_kernel(&mut self, kernel: &'static Launchable, launches: u64) {
+        if self.kernels.len() <= kernel.number {
+            self.kernels.resize(kernel.number + 1, None);
+        }
+        self.kernels[kernel.number].get_or_insert((kernel, 0)).1 += launches;
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &(&'static Launchable, u64)> {
+        self.kernels.iter().flatten()
+    }
+
+    pub fn of(&self, kernel: &Launchable) -> u64 {
+        let counted = self.kernels.get(kernel.number).copied().flatten();
+        counted.map_or(0, |(_, launches)| launches)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.launches += other.launches;
+        for &(kernel, launches) in other.kernels() {
+            self.count_kernel(kernel, launches);
+        }
+    }
+}
+
+impl Ledger {
+    #[inline(always)]
+    pub fn begin(&mut self, numbered: impl FnOnce(u64) -> Operation) -> u64 {
+        if self.begun.is_multiple_of(BATCH as u64) {
+            self.make_room();
+        }
+        self.begun += 1;
+        self.recent.push_back(numbered(self.begun));
+        if let Some(newest) = self.recent.back() {
+            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr());
+            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr() + 64);
+        }
+        self.begun
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self) {
+        let (done, mut recent) = (self.done(), std::mem::take(&mut self.recent));
+        let finished = recent.partition_point(|operation| operation.number <= done);
+        let leaving = finished
+            .min(recent.len().saturating_sub(KEPT_DONE))
+            .max(recent.len().saturating_sub(KEPT_UNCONFIRMED));
+        for operation in recent.range(..leaving) {
+            self.earlier.count(&operation.job);
+            if operation.number > done {
+                self.fold(operation);
+            }
+        }
+        recent.drain(..leaving);
+        // The entries go round the whole buffer, so it is kept no larger than it has to be.
+        recent.reserve_exact(BATCH);
+        if recent.capacity() > 4 * (recent.len() + BATCH) {
+            recent.shrink_to(recent.len() + BATCH);
+        }
+        self.recent = recent;
+    }
+
+    fn fold(&mut self, operation: &Operation) {
+        if self.folded.is_empty() && self.oldest.len() < KEPT_OLDEST {
+            self.oldest.push(operation.clone());
+        } else if let Some(run) = self.folded.get_mut(&operation.site()) {
+            run.last_number = operation.number;
+            run.count += 1;
+        } else if self.folded.len() < MOST_FOLDED {
+            let run = Unfinished {
+                last_number: operation.number,
+                count: 1,
+                is_folded: true,
+                first: operation.clone(),
+            };
+            self.folded.insert(run.first.site(), run);
+        } else {
+            self.dropped = (self.dropped.0 + 1, operation.number);
+        }
+    }
+
+    #[inline(always)]
+    pub fn accept(&mut self, number: u64) {
+        self.queued = self.queued.max(number);
+    }
+
+    /// Does nothing unless this is the operation last begun, and it has no mark yet.
+    #[inline(always)]
+    pub fn mark(&mut self, number: u64, queued_by: Moment) {
+        if number == self.begun
+            && let Some(operation) = self.recent.back_mut()
+        {
+            operation.marked.get_or_insert(queued_by);
+        }
+    }
+
+    /// Another thread is about to use the stream, so times have to be right from now on. All that
+    /// is here came earlier.
+    pub fn date_before(&mut self, now: Moment) {
+        let folded = self.folded.values_mut().map(|run| &mut run.first);
+        for operation in self.oldest.iter_mut().chain(folded).chain(&mut self.recent) {
+            operation.begun = operation.begun.min(now);
+            operation.marked = operation.marked.map(|marked| marked.min(now));
+        }
+    }
+
+    /// Its thread has ended. A call that it never returned from has queued its work or never will.
+    pub fn close(&mut self) {
+        self.queued = self.begun;
+    }
+
+    /// The driver refused the operation last begun, so it never ran.
+    pub fn cancel(&mut self) {
+        self.recent.pop_back();
+        self.begun -= 1;
+    }
+
+    #[inline(always)]
+    pub fn confirm(&mut self, number: u64) {
+        if number > self.confirmed {
+            self.confirmed = number;
+            self.accept(number);
+            self.forget_done();
+        }
+    }
+
+    /// The marker behind this operation has landed. It may have landed behind a fault, so only
+    /// what came before the operation is taken to be done.
+    pub fn reach_marker(&mut self, number: u64) {
+        self.passed = self.passed.max(number.saturating_sub(1));
+        self.forget_done();
+    }
+
+    #[inline(always)]
+    fn forget_done(&mut self) {
+        if !self.oldest.is_empty() || !self.folded.is_empty() || self.dropped.0 != 0 {
+            self.forget_old();
+        }
+    }
+
+    #[cold]
+    fn forget_old(&mut self) {
+        let done = self.done();
+        self.oldest.retain(|operation| operation.number > done);
+        self.folded.retain(|_, run| run.last_number > done);
+        if self.dropped.1 <= done {
+            self.dropped = (0, 0);
+        }
+    }
+
+    pub fn done(&self) -> u64 {
+        self.confirmed.max(self.passed)
+    }
+
+    pub fn begun(&self) -> u64 {
+        self.begun
+    }
+
+    /// The last queued operation, unless it is confirmed.
+    pub fn awaitable(&self) -> Option<u64> {
+        (self.queued > self.confirmed).then_some(self.queued)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.begun <= self.confirmed
+    }
+
+    /// Whether markers have ruled out work that no wait has.
+    pub fn leans_on_markers(&self) -> bool {
+        self.passed > self.confirmed
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.dropped.0
+    }
+
+    /// Oldest first.
+    pub fn unfinished(&self) -> Vec<Unfinished> {
+        let whole = self
+            .oldest
+            .iter()
+            .chain(&self.recent)
+            .filter(|operation| operation.number > self.done());
+        let mut all: Vec<_> = whole
+            .map(|operation| Unfinished {
+                first: operation.clone(),
+                last_number: operation.number,
+                count: 1,
+                is_folded: false,
+            })
+            .chain(self.folded.values().cloned())
+            .collect();
+        all.sort_by_key(|run| run.first.number);
+        all
+    }
+
+    /// The launches that the driver has accepted, and how many of them are known to be done.
+    pub fn totals(&self) -> (Totals, u64) {
+        let mut totals = self.earlier.clone();
+        for operation in self
+            .recent
+            .iter()
+            .filter(|operation| operation.number <= self.queued)
+        {
+            totals.count(&operation.job);
+        }
+        let unfinished = self
+            .unfinished()
+            .into_iter()
+            .filter(|run| run.first.job.is_launch() && run.first.number <= self.queued);
+        let done = totals
+            .launches
+            .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped());
+        (totals, done)
+    }
+
+    /// The accepted launches of `kernel` that had begun by `moment`. Nothing if so many came after
+    /// it that they can no longer be told apart.
+    pub fn launches_until(&self, kernel: &Launchable, moment: Moment) -> Option<u64> {
+        let is_later = |operation: &&Operation| operation.begun > moment;
+        let oldest = self.recent.front().filter(is_later);
+        if oldest.is_some_and(|oldest| oldest.number > 1) {
+            return None;
+        }
+        let earlier = (self.recent.iter())
+            .filter(|operation| !is_later(operation) && operation.number <= self.queued)
+            .filter(|operation| matches!(operation.job, Job::Kernel(it) if ptr::eq(it, kernel)));
+        Some(self.earlier.of(kernel) + earlier.count() as u64)
+    }
+
+    pub fn latest(&self) -> impl Iterator<Item = &Operation> {
+        self.recent.iter().rev().take(KEPT_DONE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::preload::hooks::HOOKS;
+
+    /// Operations from different hooks count as different sites.
+    fn queue(ledger: &mut Ledger, site: usize) -> u64 {
+        let number = ledger.begin(|number| Operation {
+            number,
+            job: Job::Transfer,
+            hook: HOOKS[site],
+            shape: Shape::default(),
+            stack: StackId::default(),
+            begun: Moment::default(),
+            marked: None,
+        });
+        ledger.accept(number);
+        number
+    }
+
+    #[test]
+    fn a_rare_operation_survives_a_flood_of_later_ones() {
+        let mut ledger = Ledger::default();
+        let rare = (0..100_000)
+            .map(|index| queue(&mut ledger, usize::from(index == 500)))
+            .collect::<Vec<_>>()[500];
+        let unfinished = ledger.unfinished();
+        assert!(
+            unfinished
+                .iter()
+                .any(|run| run.first.number == rare && run.is_folded)
+        );
+        assert_eq!(unfinished.iter().map(|run| run.count).sum::<u64>(), 100_000);
+        assert!(unfinished.len() < KEPT_UNCONFIRMED + BATCH + KEPT_OLDEST + 3);
+    }
+
+    #[test]
+    fn confirming_clears_folded_work_and_nothing_later() {
+        let mut ledger = Ledger::default();
+        let last = (0..20_000).map(|_| queue(&mut ledger, 0)).max().unwrap();
+        ledger.confirm(last - 1);
+        let numbers: Vec<_> = ledger
+            .unfinished()
+            .iter()
+            .map(|run| run.first.number)
+            .collect();
+        assert_eq!(numbers, [last]);
+    }
+
+    #[test]
+    fn a_landed_marker_leaves_its_own_operation_in_doubt() {
+        let mut ledger = Ledger::default();
+        for _ in 0..5 {
+            queue(&mut ledger, 0);
+        }
+        ledger.reach_marker(3);
+        assert_eq!(ledger.unfinished()[0].first.number, 3);
+        assert!(ledger.leans_on_markers());
+    }
+}

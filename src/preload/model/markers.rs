@@ -1,0 +1,136 @@
+//! `markers` mode: the stream itself writes each operation's number to pinned host memory, which
+//! can still be read when the context is dead.
+
+use super::capture::Status;
+use super::lane::{Books, Lane, OwnLane};
+use super::state::State;
+use crate::cuda::error;
+use crate::preload::abi::driver::{self, Driver};
+use crate::preload::sys::fork::lock;
+use crate::preload::sys::{guard, memory};
+
+/// Enough that a second allocation, which may wait for the device, is rare.
+const PAGE_BYTES: usize = 64 << 10;
+/// A cache line each, so that streams do not contend.
+const MARKER_BYTES: usize = 64;
+/// How often the marker is read back, so that finished work leaves the ledger.
+const READ_EVERY: u64 = 256;
+
+#[derive(Clone, Copy, Default)]
+pub struct Marker {
+    host: usize,
+    device: usize,
+}
+
+/// The unused rest of a context's pinned page. It is freed with the context.
+#[derive(Default)]
+pub struct MarkerPage {
+    next: Marker,
+    bytes_left: usize,
+    spare: Vec<Marker>,
+}
+
+impl MarkerPage {
+    /// No write to it may still be queued.
+    pub fn give_back(&mut self, marker: Marker) {
+        self.spare.push(marker);
+    }
+
+    fn take(&mut self, driver: &Driver, lane: &Lane) -> driver::Result<Marker> {
+        if let Some(marker) = self.spare.pop() {
+            // SAFETY: the page lasts as long as the context, in which work is being queued.
+            unsafe { (marker.host as *mut u32).write_volatile(0) };
+            return Ok(marker);
+        }
+        if self.bytes_left == 0 {
+            let _current = lane.context.make_current(driver)?;
+            let host = driver.allocate_pinned(PAGE_BYTES).and_then(|host| {
+                if host == 0 {
+                    Err(error::NOT_SUPPORTED)
+                } else {
+                    Ok(host)
+                }
+            })?;
+            // SAFETY: the driver has just given us this much host memory.
+            unsafe { (host as *mut u8).write_bytes(0, PAGE_BYTES) };
+            let device = driver.device_pointer(host)?;
+            (self.next, self.bytes_left) = (Marker { host, device }, PAGE_BYTES);
+        }
+        let marker = self.next;
+        self.next = Marker {
+            host: marker.host + MARKER_BYTES,
+            device: marker.device + MARKER_BYTES,
+        };
+        self.bytes_left -= MARKER_BYTES;
+        Ok(marker)
+    }
+}
+
+/// Queues the write behind an operation.
+#[inline(always)]
+pub fn mark(state: &State, driver: &Driver, lane: &OwnLane, number: u64, status: Status) {
+    let Some(marker) = lane.marker.get().or_else(|| set_up(state, driver, lane)) else {
+        return;
+    };
+    let written = state.captures.if_clear(
+        driver,
+        lane,
+        status,
+        #[inline(always)]
+        || driver.write_value(lane.stream, marker.device, number as u32),
+    );
+    match written {
+        Some(Ok(())) => lane.mark(number),
+        Some(Err(code)) => refused(state, code),
+        None => {}
+    }
+    if number.is_multiple_of(READ_EVERY) {
+        read_back(lane);
+    }
+}
+
+#[cold]
+fn read_back(lane: &Lane) {
+    landed(&mut lane.books());
+}
+
+/// Best done before a lane's first work, which may be waiting for this thread to carry on.
+#[cold]
+pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> {
+    if !driver.can_write_values() {
+        state.give_up_markers("this driver has no cuStreamWriteValue32_v2");
+        return None;
+    }
+    // Allocating would otherwise invalidate another thread's capture.
+    let take = || guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
+    let marker = state.captures.exemption(driver).call(take)?;
+    let marker = marker.map_err(|code| refused(state, code)).ok();
+    lane.books().marker = marker;
+    lane.marker.set(marker);
+    marker
+}
+
+/// A fault is left for the program to meet, and at exit there is nothing to say.
+#[cold]
+fn refused(state: &State, code: i32) {
+    if !error::is_fatal(code) && code != error::DEINITIALIZED {
+        state.give_up_markers(&format!("the driver answered {}", error::name(code, "")));
+    }
+}
+
+/// The number of the last operation whose marker has landed, or 0 if none has.
+pub fn landed(books: &mut Books) -> Option<u64> {
+    let mut bytes = [0; 4];
+    if memory::read_pinned(books.marker?.host, &mut bytes) != bytes.len() {
+        return None;
+    }
+    // The marker holds the low half of the number.
+    let begun = books.ledger.begun();
+    let number = begun.checked_sub(
+        (begun as u32)
+            .wrapping_sub(u32::from_ne_bytes(bytes))
+            .into(),
+    )?;
+    books.ledger.reach_marker(number);
+    Some(number)
+}

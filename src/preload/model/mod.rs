@@ -1,0 +1,19 @@
+//! What the program has asked of CUDA, and what is known to have finished.
+
+pub mod allocations;
+pub mod arguments;
+pub mod capture;
+pub mod code;
+pub mod contexts;
+pub mod gate;
+pub mod graphs;
+pub mod history;
+pub mod kernels;
+pub mod lane;
+pub mod lanes;
+pub mod ledger;
+pub mod markers;
+pub mod registry;
+pub mod startup;
+pub mod state;
+pub mod wait;

@@ -1,0 +1,170 @@
+//! Facts that must be copied when CUDA starts: the mask can change, and a dead context answers
+//! nothing.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::history::Site;
+use crate::cuda::{Capability, Version, error};
+use crate::preload::abi::driver::{self, Driver};
+use crate::preload::stack::native::Addresses;
+use crate::preload::sys::fork::{Inherited, lock};
+use crate::trace::{Device, Init};
+
+pub const MASK: &str = "CUDA_VISIBLE_DEVICES";
+
+/// A forked child inherits it, because that is what explains the child's errors. The native stack
+/// is symbolised only if it is needed.
+static FIRST_INIT: Inherited<Option<(Init, Addresses)>> = Inherited::new();
+
+#[derive(Default)]
+pub struct Startup {
+    succeeded: AtomicBool,
+    /// `CUDA_LAUNCH_BLOCKING` was on when CUDA started.
+    launches_block: AtomicBool,
+    is_under_mps: AtomicBool,
+    copied: Mutex<(Vec<Device>, Option<Version>)>,
+}
+
+pub fn mask() -> Option<String> {
+    std::env::var_os(MASK).map(|mask| mask.to_string_lossy().into_owned())
+}
+
+pub fn first_init() -> Option<(Init, Addresses)> {
+    FIRST_INIT.lock().clone()
+}
+
+pub fn after_fork() {
+    FIRST_INIT.after_fork();
+}
+
+impl Startup {
+    #[inline]
+    pub fn succeeded(&self) -> bool {
+        self.succeeded.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn launches_block(&self) -> bool {
+        self.launches_block.load(Relaxed)
+    }
+
+    /// Nothing says when the driver reads the variable.
+    pub fn launches_may_block(&self) -> bool {
+        self.launches_block() || asks_for_blocking()
+    }
+
+    pub fn is_under_mps(&self) -> bool {
+        self.is_under_mps.load(Relaxed)
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        lock(&self.copied).0.clone()
+    }
+
+    pub fn driver_version(&self) -> Option<Version> {
+        lock(&self.copied).1
+    }
+
+    /// Works before `cuInit`, and when it has failed.
+    pub fn copy_driver_version(&self) {
+        if self.driver_version().is_none() {
+            let version = driver::get().and_then(Driver::version);
+            lock(&self.copied).1 = version;
+        }
+    }
+
+    pub fn init_returned(&self, result: i32, site: Site) {
+        let succeeded = result == error::SUCCESS;
+        let init = Init {
+            pid: std::process::id(),
+            result,
+            mask: mask(),
+            call: site.python_call(),
+        };
+        {
+            let mut first = FIRST_INIT.lock();
+            let superseded =
+                |(old, _): &(Init, _)| succeeded && (old.result != result || old.pid != init.pid);
+            if first.as_ref().is_none_or(superseded) {
+                *first = Some((init, site.native));
+            }
+        }
+        self.copy_driver_version();
+        if succeeded {
+            self.cuda_is_running();
+        }
+    }
+
+    pub fn cuda_is_running(&self) {
+        let Some(driver) = driver::get() else {
+            return;
+        };
+        let count = driver.device_count().unwrap_or(0);
+        let devices = (0..count.min(1024))
+            .map(|ordinal| describe(driver, ordinal))
+            .collect();
+        lock(&self.copied).0 = devices;
+        self.copy_driver_version();
+        self.launches_block.store(asks_for_blocking(), Relaxed);
+        self.is_under_mps.store(uses_mps(driver), Relaxed);
+        self.succeeded.store(true, Relaxed);
+    }
+}
+
+fn asks_for_blocking() -> bool {
+    std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1")
+}
+
+/// Clients find the Multi-Process Service by its control file. Newer drivers also say whether they
+/// use it.
+fn uses_mps(driver: &Driver) -> bool {
+    const MPS_ENABLED: usize = 133;
+    let folder = std::env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    let is_enabled = |device| driver.device_attribute(MPS_ENABLED, device);
+    Path::new(&folder).join("control").exists() && driver.device(0).and_then(is_enabled) != Ok(0)
+}
+
+/// The numbers are those of `CUdevice_attribute`.
+fn describe(driver: &Driver, ordinal: u32) -> Device {
+    let Ok(device) = driver.device(ordinal) else {
+        return Device {
+            ordinal,
+            ..Device::default()
+        };
+    };
+    let attribute = |number| driver.device_attribute(number, device).ok();
+    let limit = |number| attribute(number).filter(|value| *value != 0);
+    let three = |first| Some([limit(first)?, limit(first + 1)?, limit(first + 2)?]);
+    Device {
+        ordinal,
+        name: driver.device_name(device).unwrap_or_default(),
+        capability: limit(75)
+            .zip(attribute(76))
+            .map(|(major, minor)| Capability(major.saturating_mul(10).saturating_add(minor))),
+        uuid: driver.device_uuid(device).ok().map(uuid_text),
+        memory_bytes: driver.device_memory(device).ok(),
+        max_threads_per_block: limit(1),
+        max_block: three(2),
+        max_grid: three(5),
+        shared_bytes_per_block: limit(8),
+        registers_per_block: limit(12),
+        pageable_memory_access: attribute(88).map(|value| value != 0),
+        concurrent_managed_access: attribute(89).map(|value| value != 0),
+        shared_bytes_per_block_opt_in: limit(97),
+    }
+}
+
+fn uuid_text(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    format!(
+        "GPU-{}-{}-{}-{}-{}",
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..]
+    )
+}

@@ -1,0 +1,151 @@
+//! What the threads of one process share. It is made at the first sign of CUDA.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
+
+use super::allocations::Allocations;
+use super::capture::Captures;
+use super::contexts::Contexts;
+use super::graphs::Graphs;
+use super::history::Threads;
+use super::kernels::Kernels;
+use super::lanes::Lanes;
+use super::startup::Startup;
+use crate::config::{Config, Mode};
+use crate::preload::failure::call_log::CallLog;
+use crate::preload::failure::hang::Watchdog;
+use crate::preload::failure::outstanding::Outstanding;
+use crate::preload::failure::{Reporter, coverage, receipt};
+use crate::preload::hooks::exit;
+use crate::preload::sys::clock::{Calendar, Moment};
+use crate::preload::sys::fork::Leaked;
+use crate::preload::sys::{guard, stderr};
+
+pub struct State {
+    pub config: &'static Config,
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub calendar: Calendar,
+    pub started: Moment,
+    pub startup: Startup,
+    pub threads: Threads,
+    pub contexts: Contexts,
+    pub lanes: Lanes,
+    pub kernels: Kernels,
+    pub captures: Captures,
+    pub graphs: Graphs,
+    pub allocations: Mutex<Allocations>,
+    pub outstanding: Outstanding,
+    pub reporter: Mutex<Reporter>,
+    pub call_log: Option<CallLog>,
+    pub watchdog: Watchdog,
+    /// Launches still to let pass before `sync` mode starts to wait.
+    pub launches_to_skip: AtomicU64,
+    /// A runtime reaches the driver by a path that we cannot see, so its own calls are recorded.
+    pub runtime_hides_driver: AtomicBool,
+    markers_unavailable: AtomicBool,
+}
+
+static STATE: Leaked<State> = Leaked::new();
+static STARTING_FOLDER: OnceLock<PathBuf> = OnceLock::new();
+
+pub fn existing() -> Option<&'static State> {
+    STATE.get()
+}
+
+pub fn get() -> &'static State {
+    existing().unwrap_or_else(|| {
+        let (state, is_first) = STATE.offer(State::new(config()));
+        if is_first && state.config.receipts.is_some() {
+            guard::heavy(|| receipt::leave(state, &Reporter::default(), false));
+        }
+        state
+    })
+}
+
+pub fn after_fork() {
+    STATE.forget();
+}
+
+/// Programs change folder, and people look for the trace where they started them.
+pub fn remember_starting_folder() -> &'static PathBuf {
+    STARTING_FOLDER.get_or_init(|| std::env::current_dir().unwrap_or_default())
+}
+
+/// Forked children inherit the settings and the exit handler, so both are set up once.
+fn config() -> &'static Config {
+    static CONFIG: Leaked<Config> = Leaked::new();
+    CONFIG.get().unwrap_or_else(|| {
+        let (config, complaints) = Config::from_environment();
+        let (config, is_first) = CONFIG.offer(config);
+        if is_first {
+            crate::preload::get_ready();
+            exit::watch();
+            for complaint in complaints {
+                stderr::write(&format!("cudatrace: {complaint}; using the default\n"));
+            }
+        }
+        config
+    })
+}
+
+impl State {
+    fn new(config: &'static Config) -> Self {
+        Self {
+            config,
+            pid: std::process::id(),
+            parent_pid: std::os::unix::process::parent_id(),
+            calendar: Calendar::new(),
+            started: Moment::now(),
+            startup: Startup::default(),
+            threads: Threads::default(),
+            contexts: Contexts::default(),
+            lanes: Lanes::default(),
+            kernels: Kernels::default(),
+            captures: Captures::default(),
+            graphs: Graphs::default(),
+            allocations: Mutex::default(),
+            outstanding: Outstanding::default(),
+            reporter: Mutex::default(),
+            call_log: config.log_all.then(CallLog::default),
+            watchdog: Watchdog::default(),
+            launches_to_skip: AtomicU64::new(config.after),
+            runtime_hides_driver: AtomicBool::new(false),
+            markers_unavailable: AtomicBool::new(false),
+        }
+    }
+
+    pub fn output_folder(&self) -> PathBuf {
+        let start = remember_starting_folder();
+        self.config
+            .out
+            .as_ref()
+            .map_or_else(|| start.clone(), |out| start.join(out))
+    }
+
+    #[inline]
+    pub fn mode(&self) -> Mode {
+        match self.config.mode {
+            // The program waits anyway, and only a wait of our own proves that it did.
+            _ if self.startup.launches_block() => Mode::Sync,
+            Mode::Markers if self.markers_unavailable.load(Relaxed) => Mode::Async,
+            mode => mode,
+        }
+    }
+
+    pub fn give_up_markers(&self, why: &str) {
+        if !self.markers_unavailable.swap(true, Relaxed) {
+            let what = format!("markers are not available ({why}), so the mode is async");
+            self.say(&format!("cudatrace: {what}\n"));
+            coverage::note(what, false);
+        }
+    }
+
+    pub fn say(&self, text: &str) {
+        if !self.config.quiet {
+            stderr::write(text);
+        }
+    }
+}

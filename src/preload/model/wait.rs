@@ -1,0 +1,269 @@
+//! `sync` mode's wait: an event of our own behind the work, polled up to a deadline.
+//!
+//! Synchronising the context or the stream would break graph captures, and would hang on work that
+//! needs the launching thread to carry on.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::capture::{Exemption, Status};
+use super::contexts::Context;
+use super::lane::{LONGEST_GRACE, Lane, OwnLane, Position};
+use super::state::State;
+use crate::cuda::error;
+use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::request::Handle;
+use crate::preload::failure::coverage;
+use crate::preload::sys::clock::{self, Moment};
+use crate::preload::sys::fork::lock;
+use crate::preload::sys::guard;
+use crate::trace::Gap;
+
+/// Further work shares the newest probe.
+const MOST_PROBES: usize = 64;
+/// Beside a wait of this length, taking the native stack costs nothing.
+const BRIEF: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// It may be waiting for this very thread. Only a probe is left behind it.
+    None,
+    Full,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// Left unconfirmed, with a probe behind it if that was possible.
+    Unconfirmed,
+    /// Nothing else was known to be holding it up, and it used the whole limit.
+    TimedOut,
+    Fault(i32),
+}
+
+/// Waits for a lane's work up to and including `number`.
+#[inline(always)]
+pub fn for_work(
+    state: &State,
+    driver: &Driver,
+    lane: &OwnLane,
+    number: u64,
+    status: Status,
+    patience: Patience,
+) -> Outcome {
+    let exemption = state.captures.exemption(driver);
+    if !exemption.applies() {
+        return Outcome::Unconfirmed;
+    }
+    let event = match record_probe(state, driver, lane, status) {
+        Some(Ok(event)) => event,
+        Some(Err(code)) => return failed(code),
+        None => return Outcome::Unconfirmed,
+    };
+
+    // A short kernel on a quiet device needs none of the rest.
+    let is_quiet = lane.context.stalled_lanes.load(Relaxed) == 0;
+    if is_quiet && exemption.call(|| driver.query_event(event)) == Some(Ok(())) {
+        lane.event.set(Some(event));
+        lane.confirm_unprobed(number);
+        return Outcome::Done;
+    }
+    wait(state, driver, lane, (number, event), patience, &exemption)
+}
+
+#[cold]
+fn wait(
+    state: &State,
+    driver: &Driver,
+    lane: &OwnLane,
+    (number, event): (u64, Handle),
+    patience: Patience,
+    exemption: &Exemption,
+) -> Outcome {
+    let began = Moment::now();
+    let query = || match exemption.call(|| driver.query_event(event)) {
+        Some(Err(error::NOT_READY)) => None,
+        // The wait cannot go on until a capture ends, which may take this thread.
+        None => Some(Err(error::NOT_READY)),
+        answer => answer,
+    };
+    let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
+    let grace = is_stalled().then(|| lane.books().grace);
+    let limit = match patience {
+        Patience::None => Duration::ZERO,
+        Patience::Full => grace.unwrap_or(Duration::MAX).min(state.config.wait_limit),
+    };
+    let answer = clock::poll(limit.min(BRIEF), query)
+        .or_else(|| {
+            let rest = limit.checked_sub(BRIEF)?;
+            note_long_wait(state, lane);
+            clock::poll(rest, query)
+        })
+        .unwrap_or(Err(error::NOT_READY));
+
+    // Work that keeps missing its grace gets less and less, so that a blocked stream costs one
+    // wait and not one for each launch.
+    if let (Some(grace), Patience::Full) = (grace, patience) {
+        lane.books().grace = if answer.is_ok() {
+            (grace * 2 + Duration::from_micros(50)).min(LONGEST_GRACE)
+        } else {
+            grace / 4
+        };
+    }
+    match answer {
+        Ok(()) => {
+            lane.event.set(Some(event));
+            lane.confirm(number);
+            Outcome::Done
+        }
+        Err(error::NOT_READY) => {
+            let is_to_blame = patience == Patience::Full
+                && grace.is_none()
+                && !is_stalled()
+                && began.elapsed() >= limit;
+            leave_probe(lane, number, event);
+            if is_to_blame {
+                Outcome::TimedOut
+            } else {
+                Outcome::Unconfirmed
+            }
+        }
+        Err(code) => {
+            lane.event.set(Some(event));
+            flush_device_output(driver, exemption, event, code);
+            failed(code)
+        }
+    }
+}
+
+/// A hang report may find the thread here, and only the thread can take its native stack.
+#[cold]
+fn note_long_wait(state: &State, lane: &Lane) {
+    let threads = state.threads.all();
+    if let Some(log) = threads
+        .iter()
+        .find(|log| log.thread.load(Relaxed) == lane.thread)
+    {
+        log.leave_note(None, Position::default());
+    }
+}
+
+#[inline(always)]
+fn record_probe(
+    state: &State,
+    driver: &Driver,
+    lane: &OwnLane,
+    status: Status,
+) -> Option<driver::Result<Handle>> {
+    let event = match lane
+        .event
+        .take()
+        .map_or_else(|| another_event(driver, lane), Ok)
+    {
+        Ok(event) => event,
+        refused => return Some(refused),
+    };
+    let recorded = state.captures.if_clear(
+        driver,
+        lane,
+        status,
+        #[inline(always)]
+        || driver.record_event(event, lane.stream),
+    );
+    if recorded != Some(Ok(())) {
+        lane.event.set(Some(event));
+    }
+    Some(recorded?.map(|()| event))
+}
+
+#[cold]
+fn another_event(driver: &Driver, lane: &Lane) -> driver::Result<Handle> {
+    let spare = {
+        let books = &mut *lane.books();
+        let newest = (books.probes.len() >= MOST_PROBES).then(|| books.probes.pop_back());
+        newest
+            .flatten()
+            .map(|(_, event)| event)
+            .or_else(|| books.spare_events.pop())
+    };
+    spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
+}
+
+fn leave_probe(lane: &Lane, number: u64, event: Handle) {
+    let mut books = lane.books();
+    if books.probes.is_empty() {
+        lane.context.stalled_lanes.fetch_add(1, Relaxed);
+    }
+    books.probes.push_back((number, event));
+}
+
+/// The text of a device assert is printed by a synchronise, and not by a query.
+fn flush_device_output(driver: &Driver, exemption: &Exemption, event: Handle, code: i32) {
+    if error::is_fatal(code) {
+        exemption.call(|| guard::uncancellable(|| driver.synchronise_event(event)));
+    }
+}
+
+#[cold]
+fn failed(code: i32) -> Outcome {
+    if error::is_fatal(code) {
+        return Outcome::Fault(code);
+    }
+    if code != error::DEINITIALIZED {
+        coverage::note(
+            format!(
+                "{}: the driver answered {}",
+                Gap::WAIT_REFUSED,
+                error::name(code, "")
+            ),
+            false,
+        );
+    }
+    Outcome::Unconfirmed
+}
+
+/// Confirms whatever has finished of the work that we did not wait for. The error is a fault.
+pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<(), (i32, Handle)> {
+    let exemption = state.captures.exemption(driver);
+    for lane in state.lanes.in_context(context) {
+        loop {
+            // Queried under the lock, since the owner records its events again once they are done.
+            let probe = lane.books().probes.front().and_then(|&(number, event)| {
+                exemption.call(|| (number, event, driver.query_event(event)))
+            });
+            match probe {
+                Some((number, _, Ok(()))) => lane.confirm(number),
+                Some((_, event, Err(code))) if error::is_fatal(code) => return Err((code, event)),
+                _ => break,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// As [`poll_probes`], on a thread of the program's, which is about to report the fault.
+///
+/// Work such as a collective usually ends soon, and a short wait for it lets the next launch be the
+/// only suspect. Waits that run out get at most an eighth of the program's time.
+pub fn catch_up(
+    state: &State,
+    driver: &Driver,
+    context: &Context,
+    patience: Patience,
+) -> Option<i32> {
+    let limit = match patience {
+        Patience::None => Duration::ZERO,
+        Patience::Full => lock(&context.last_futile_wait).elapsed() / 8,
+    };
+    let limit = limit.min(LONGEST_GRACE).min(state.config.wait_limit);
+    let outcome = clock::poll(limit, || {
+        Some(poll_probes(state, driver, context))
+            .filter(|polled| polled.is_err() || context.stalled_lanes.load(Relaxed) == 0)
+    });
+    if outcome.is_none() && patience == Patience::Full {
+        *lock(&context.last_futile_wait) = Moment::now();
+    }
+    let (code, event) = outcome?.err()?;
+    flush_device_output(driver, &state.captures.exemption(driver), event, code);
+    Some(code)
+}

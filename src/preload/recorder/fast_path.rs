@@ -1,0 +1,169 @@
+//! The usual launch: a kernel that the thread has launched before, on the stream that it used last,
+//! with nothing else going on.
+//!
+//! A framework runs so much code between launches that none of ours stays in the processor's
+//! caches, so each instruction costs. These steps do what the general ones would in that case, and
+//! decline, having changed nothing, in any other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::queue::{self, Queued};
+use super::{Recorder, Ticket};
+use crate::config::Mode;
+use crate::cuda::error;
+use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
+use crate::preload::hooks::Hook;
+use crate::preload::model::capture::Status;
+use crate::preload::model::history::InCall;
+use crate::preload::model::kernels::{Handles, Launchable};
+use crate::preload::model::ledger::Job;
+use crate::preload::model::markers;
+use crate::preload::model::wait::{self, Outcome};
+use crate::preload::sys::guard::Uncancellable;
+
+/// A plain launch between its driver call's start and return.
+pub struct Plain {
+    driver: &'static Driver,
+    kernel: &'static Launchable,
+    number: u64,
+    mode: Mode,
+    status: Status,
+    in_call: Option<InCall>,
+}
+
+impl Recorder {
+    #[inline(always)]
+    pub fn begin_runtime_launch(&mut self, hook: &'static Hook, function: Handle) -> InCall {
+        let in_call = self.begin_outermost(hook);
+        self.outermost.runtime_function = function;
+        in_call
+    }
+
+    /// Whether the driver call inside a runtime's launch has left nothing for it to record.
+    #[inline(always)]
+    pub fn has_recorded_launch(&self) -> bool {
+        self.outermost.reached_driver
+            && matches!(self.outermost.queued, Some((_, true)))
+            && self.is_carefree()
+    }
+
+    #[inline(always)]
+    pub fn begin_plain(
+        &mut self,
+        hook: &'static Hook,
+        stream: Handle,
+        launch: &KernelLaunch,
+        is_outermost: bool,
+    ) -> Option<Plain> {
+        let (state, driver) = (self.state, driver::get()?);
+        let runtime = if is_outermost {
+            0
+        } else {
+            self.outermost.runtime_function
+        };
+        let kernel = self.kernels.known(
+            &state.kernels,
+            Handles {
+                driver: launch.function,
+                runtime,
+            },
+        )?;
+        let ((context, last_stream), lane) = self.last_lane.as_ref()?;
+        let is_plain = self.is_carefree()
+            && (is_outermost || !self.outermost.reached_driver)
+            && *last_stream == stream
+            && lane.allows_plain_launches
+            && !lane.stream_is_gone.load(Relaxed)
+            && !lane.context.is_dead.load(Relaxed)
+            && lane.context.stalled_lanes.load(Relaxed) == 0
+            && !state.captures.any_open()
+            && driver.current_context() == Ok(*context);
+        let mode = is_plain.then(|| state.mode())?;
+        let status = state.captures.status_in(mode, driver, stream);
+        if !matches!(status, Status::Clear(_)) {
+            return None;
+        }
+
+        let api = if is_outermost { hook } else { self.api(hook) };
+        let (job, stack) = (Job::Kernel(kernel), self.walker.capture());
+        let number = lane.begin(job, api, launch.shape, stack, &mut self.clock);
+        let in_call = is_outermost.then(|| self.begin_outermost(hook));
+        (
+            self.outermost.reached_driver,
+            self.outermost.driver_function,
+        ) = (true, launch.function);
+        self.outermost.queued = Some((stream, true));
+        Some(Plain {
+            driver,
+            kernel,
+            number,
+            mode,
+            status,
+            in_call,
+        })
+    }
+
+    /// The driver has taken the launch. Gives the outcome of a wait that did not end well.
+    #[inline(always)]
+    pub fn accept_plain(&mut self, plain: &Plain) -> Option<Outcome> {
+        let Plain {
+            driver,
+            number,
+            status,
+            ..
+        } = *plain;
+        let (_, lane) = self.last_lane.as_ref()?;
+        if plain.mode == Mode::Async {
+            lane.accept(number);
+            return None;
+        }
+        // The driver's calls that queue or wait may be cancellation points.
+        let _shield = Uncancellable::new();
+        if plain.mode == Mode::Markers {
+            markers::mark(self.state, driver, lane, number, status);
+            lane.accept(number);
+            return None;
+        }
+        lane.accept(number);
+        let patience = queue::patience(&Job::Kernel(plain.kernel));
+        let outcome = wait::for_work(self.state, driver, lane, number, status, patience);
+        (outcome != Outcome::Done).then_some(outcome)
+    }
+
+    /// Hands over to the general steps a launch that was refused, or whose wait did not end well.
+    /// Returns the result that the program should get.
+    #[cold]
+    pub fn finish_plain(
+        &mut self,
+        hook: &'static Hook,
+        real: usize,
+        request: &Request,
+        plain: Plain,
+        result: Result<Outcome, i32>,
+    ) -> i32 {
+        let (
+            Some((_, lane)),
+            Request::Queue {
+                work: work @ Work::Kernel(_),
+                ..
+            },
+        ) = (self.last_lane.clone(), request)
+        else {
+            return result.err().unwrap_or(error::SUCCESS);
+        };
+        let queued = Queued::in_lane(Job::Kernel(plain.kernel), lane, plain.number, plain.status);
+        let mut ticket = Ticket::new(hook, real, request, plain.in_call.is_some());
+        match result {
+            Ok(outcome) => self.shielded(|recorder| {
+                let result = recorder.wait_ended(recorder.api(hook), &queued, work, outcome);
+                recorder.follow_up(&mut ticket, result);
+                result
+            }),
+            Err(code) => {
+                ticket.queued = Some(queued);
+                self.after(&mut ticket, code)
+            }
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Each thread's own state, which the hot path reaches without a lock.
+//!
+//! Rust's thread-local destructors are avoided: registering one takes the loader's lock, and exit
+//! handlers call CUDA after they have run. A pthread key frees the state instead.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+
+use super::fork::Leaked;
+use super::guard;
+use crate::preload::model::state;
+use crate::preload::recorder::Recorder;
+
+/// A thread with less stack left than this runs our code on a stack of ours.
+const LEAST_ROOM: usize = 64 << 10;
+const SPARE_STACK_BYTES: usize = 512 << 10;
+
+const IN_PROGRESS: u64 = u64::from_ne_bytes(*b"in call.");
+
+/// What a hooked call keeps in its frame while it is in progress.
+pub struct CallMark(u64);
+
+impl CallMark {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(IN_PROGRESS)
+    }
+
+    /// From here on the compiler has to keep the mark in memory.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        std::hint::black_box(&raw const self.0) as usize
+    }
+}
+
+// `std` registers the destructors of its own thread-locals with this glibc function, which waits
+// for the loader's lock. A constructor that holds that lock may be waiting for the thread. So this
+// library has a private one that does nothing, at the cost of a few bytes for a thread that reports.
+#[cfg(interpose)]
+std::arch::global_asm!(
+    ".pushsection .text.__cxa_thread_atexit_impl, \"ax\", @progbits",
+    ".weak __cxa_thread_atexit_impl",
+    ".hidden __cxa_thread_atexit_impl",
+    ".type __cxa_thread_atexit_impl, @function",
+    "__cxa_thread_atexit_impl:",
+    "xor eax, eax",
+    "ret",
+    ".popsection",
+);
+
+/// How far into CUDA the thread is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Depth {
+    Program = 0,
+    Runtime,
+    Driver,
+    /// In our own code, whose calls are never traced.
+    Tracer,
+}
+
+/// All zeros is a thread that has made no call yet.
+pub struct Thread {
+    depth: Cell<Depth>,
+    /// The address of the [`CallMark`] of the call that set the depth.
+    frame: Cell<usize>,
+    /// Found along with `errno`.
+    stack_end: Cell<usize>,
+    errno: Cell<*mut i32>,
+    recorder: Cell<*mut Recorder>,
+}
+
+// `thread_local!` in a shared library calls the loader at each use, and that call allocates on a
+// thread's first. A preloaded library can have its slot at a fixed offset instead.
+std::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".globl cudatrace_thread",
+    ".hidden cudatrace_thread",
+    ".balign 8",
+    "cudatrace_thread:",
+    ".zero {bytes}",
+    ".popsection",
+    bytes = const size_of::<Thread>(),
+);
+
+/// Restores the depth when a call returns, throws, or its thread is cancelled.
+pub struct Nested<'a> {
+    thread: &'a Thread,
+    depth: Depth,
+    frame: usize,
+}
+
+impl Drop for Nested<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.thread.depth.set(self.depth);
+        self.thread.frame.set(self.frame);
+    }
+}
+
+#[inline(always)]
+pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
+    let thread: *const Thread;
+    // SAFETY: this is the ABI's sequence for the address of the slot above, which starts as zeros
+    // and lasts as long as the thread.
+    work(unsafe {
+        std::arch::asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + cudatrace_thread@GOTTPOFF]",
+            out(reg) thread,
+            options(pure, readonly, nostack),
+        );
+        &*thread
+    })
+}
+
+impl Thread {
+    /// `frame` is the address of the new call's [`CallMark`].
+    #[inline]
+    pub fn depth(&self, frame: usize) -> Depth {
+        if matches!(self.depth.get(), Depth::Runtime | Depth::Driver) && self.has_left_call(frame) {
+            self.depth.set(Depth::Program);
+        }
+        self.depth.get()
+    }
+
+    /// A `longjmp` out of a call skips [`Nested`]. That shows when the new call is not deeper in
+    /// the same stack, or when the old one's frame has been written over.
+    #[inline]
+    fn has_left_call(&self, frame: usize) -> bool {
+        const DEEPEST_NESTING: usize = 256 << 10;
+        let outer = self.frame.get();
+        // SAFETY: the address was in a stack, and lies a little above the live end of this one.
+        !(1..DEEPEST_NESTING).contains(&outer.wrapping_sub(frame))
+            || unsafe { (outer as *const u64).read_volatile() } != IN_PROGRESS
+    }
+
+    /// A thread may have as little as 12 KB, and the program has its own use for that.
+    #[inline(always)]
+    pub fn with_room<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.errno();
+        if self.is_short_of_room() {
+            return on_spare_stack(work);
+        }
+        work()
+    }
+
+    #[inline(always)]
+    fn is_short_of_room(&self) -> bool {
+        stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM
+    }
+
+    #[inline(always)]
+    fn errno(&self) -> *mut i32 {
+        if self.errno.get().is_null() {
+            self.get_acquainted();
+        }
+        self.errno.get()
+    }
+
+    #[cold]
+    fn get_acquainted(&self) {
+        // SAFETY: the call has no preconditions.
+        self.errno.set(unsafe { libc::__errno_location() });
+        self.stack_end
+            .set(guard::keeping_errno(Self::find_stack_end));
+    }
+
+    /// 0 for the main thread, whose stack is large and is slow to ask about.
+    fn find_stack_end() -> usize {
+        let (mut end, mut bytes) = (ptr::null_mut(), 0);
+        // SAFETY: the attributes are read and destroyed only once they have been filled in.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            if id() != std::process::id()
+                && libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0
+            {
+                libc::pthread_attr_getstack(&attributes, &mut end, &mut bytes);
+                libc::pthread_attr_destroy(&mut attributes);
+            }
+        }
+        end.addr()
+    }
+
+    #[inline]
+    pub fn enter(&self, depth: Depth, frame: usize) -> Nested<'_> {
+        Nested {
+            thread: self,
+            depth: self.depth.replace(depth),
+            frame: self.frame.replace(frame),
+        }
+    }
+
+    /// Runs our own code. Nothing if it panics, if tracing is off, or if it is already running.
+    #[inline(always)]
+    pub fn trace<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        if self.depth.get() == Depth::Tracer || !guard::is_tracing() {
+            return None;
+        }
+        self.as_tracer(|| self.with_room(work))
+    }
+
+    #[inline(always)]
+    fn as_tracer<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let (outside, errno) = (self.depth.replace(Depth::Tracer), self.errno());
+        // SAFETY: `errno` is this thread's own, and lives as long as it does.
+        let saved = unsafe { *errno };
+        let result = guard::catching(work);
+        // SAFETY: as above.
+        unsafe { *errno = saved };
+        self.depth.set(outside);
+        result
+    }
+
+    #[inline(always)]
+    pub fn record<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+        self.trace(|| {
+            if self.recorder.get().is_null() {
+                self.start();
+            }
+            // SAFETY: the box is this thread's alone, and `trace` does not nest.
+            work(unsafe { &mut *self.recorder.get() })
+        })
+    }
+
+    /// As [`Self::record`], but gives nothing where that would have to make a recorder or a stack.
+    /// The thread must not be in our own code already.
+    #[inline(always)]
+    pub fn record_at_once<T>(&self, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
+        let recorder = self.recorder.get();
+        if recorder.is_null() || !guard::is_tracing() || self.is_short_of_room() {
+            return None;
+        }
+        // SAFETY: the box is this thread's alone, and our own code does not nest.
+        let recorder = unsafe { &mut *recorder };
+        self.as_tracer(
+            #[inline(always)]
+            || work(recorder),
+        )?
+    }
+
+    #[inline(always)]
+    pub fn is_in_program(&self) -> bool {
+        self.depth.get() == Depth::Program
+    }
+
+    /// False for a thread with no recorder. The thread must not be in our own code already.
+    #[inline(always)]
+    pub fn peek(&self, question: impl FnOnce(&Recorder) -> bool) -> bool {
+        // SAFETY: as above.
+        unsafe { self.recorder.get().as_ref() }.is_some_and(question)
+    }
+
+    #[cold]
+    fn start(&self) {
+        static KEY: Leaked<Option<libc::pthread_key_t>> = Leaked::new();
+        let recorder =
+            guard::uncancellable(|| Box::into_raw(Box::new(Recorder::new(state::get(), id()))));
+        self.recorder.set(recorder);
+        let key = KEY.get_or_make(|| {
+            let mut key = 0;
+            // SAFETY: the pointer is to a live key, and the library is never unloaded.
+            (unsafe { libc::pthread_key_create(&mut key, Some(finish)) } == 0).then_some(key)
+        });
+        if let Some(key) = key {
+            // SAFETY: the key exists. Any value but null makes `finish` run.
+            unsafe { libc::pthread_setspecific(*key, recorder.cast()) };
+        }
+    }
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags))
+    };
+    pointer
+}
+
+#[cold]
+#[inline(never)]
+fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::grow(SPARE_STACK_BYTES, work)
+}
+
+unsafe extern "C" fn finish(_: *mut c_void) {
+    with(|thread| {
+        thread.trace(|| {
+            let recorder = thread.recorder.replace(ptr::null_mut());
+            if !recorder.is_null() {
+                // SAFETY: the box came from `start`, and is no longer reachable.
+                drop(unsafe { Box::from_raw(recorder) });
+            }
+        })
+    });
+}
+
+/// The kernel's id for this thread.
+pub fn id() -> u32 {
+    // SAFETY: the call takes no arguments. glibc has had a wrapper only since 2.30.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+pub fn after_fork() {
+    with(|thread| thread.recorder.set(ptr::null_mut()));
+}
