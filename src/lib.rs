@@ -18,7 +18,6 @@ pub mod fatbin;
 pub mod host;
 #[cfg(any(interpose, test))]
 #[cfg_attr(not(interpose), allow(dead_code))]
-#[allow(unsafe_code)]
 mod preload;
 pub mod python;
 pub mod report;

@@ -1,77 +1,31 @@
 //! The code that lives in the traced process.
+//!
+//! Each folder imports only from those above it. `unsafe` is allowed only at the edge with C.
 
-/// Labels the start of an exported naked function with a private name.
-///
-/// The exported name gives the address of an earlier preload's function, if there is one. Linking
-/// with `-Bsymbolic` would mend that, but would also hide that preload from our look-ups.
-macro_rules! own_label {
-    ($name:ident) => {
-        concat!(
-            ".globl cudatrace_own_",
-            stringify!($name),
-            "\n",
-            ".hidden cudatrace_own_",
-            stringify!($name),
-            "\n",
-            "cudatrace_own_",
-            stringify!($name),
-            ":",
-        )
-    };
-}
-
-/// Declares `own_address`, the function at that label.
-macro_rules! own_address {
-    ($name:ident) => {
-        unsafe extern "C-unwind" {
-            #[link_name = concat!("cudatrace_own_", stringify!($name))]
-            fn own_address();
-        }
-    };
-}
-
-mod abi;
+#[macro_use]
+#[allow(unsafe_code)]
 mod arch;
-mod failure;
-mod hooks;
-mod model;
-mod recorder;
-mod stack;
-mod static_runtime;
+
+#[allow(unsafe_code)]
 mod sys;
 
-use hooks::exit;
-use model::state;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use sys::{fork, guard, stderr};
+#[allow(unsafe_code)]
+mod abi;
 
-#[cfg(interpose)]
-ctor::declarative::ctor! {
-    #[ctor]
-    unsafe fn on_load() {
-        start();
-    }
-}
+#[allow(unsafe_code)]
+mod stack;
 
-/// Every child shell runs this, so it does little.
-fn start() {
-    get_ready();
-    guard::catching_with_errno(hooks::on_load::program_starts);
-}
+#[allow(unsafe_code)]
+mod static_runtime;
 
-/// The constructors of the program's libraries come before ours, and may call CUDA, so the first
-/// sign of CUDA runs this too.
-fn get_ready() {
-    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-    if HAS_BEGUN.swap(true, Relaxed) {
-        return;
-    }
-    guard::announce_panics();
-    guard::catching_with_errno(|| {
-        stderr::remember();
-        state::remember_starting_folder();
-        exit::prepare();
-        fork::watch();
-    });
-}
+#[forbid(unsafe_code)]
+mod model;
+
+#[forbid(unsafe_code)]
+mod failure;
+
+#[forbid(unsafe_code)]
+mod recorder;
+
+#[allow(unsafe_code)]
+mod hooks;

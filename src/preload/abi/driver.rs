@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use super::request::{Handle, HandleKind, LEGACY_STREAM, text_at};
 use super::resolve;
 use crate::cuda::{Version, error};
-use crate::preload::sys::fork::Leaked;
 use crate::preload::sys::object::{self, Object};
+use crate::preload::sys::sync::Leaked;
 
 /// The error is the driver's code.
 pub type Result<T> = std::result::Result<T, i32>;

@@ -1,5 +1,8 @@
 //! CUDA's functions as the process has them: what they take, where they are, and our own calls.
 
 pub mod driver;
+pub mod hook;
+pub mod lookup;
+pub mod pinned;
 pub mod request;
 pub mod resolve;

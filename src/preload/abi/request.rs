@@ -54,6 +54,18 @@ pub enum Request {
     Graph(GraphRequest),
 }
 
+impl Request {
+    pub fn launch(&self) -> Option<&KernelLaunch> {
+        match self {
+            Self::Queue {
+                work: Work::Kernel(launch),
+                ..
+            } => Some(launch),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Work {
     Kernel(KernelLaunch),

@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::preload::hooks::Hook;
-use crate::preload::hooks::dlsym::system_lookup;
+use super::hook::Hook;
+use super::lookup;
 use crate::preload::sys::object::{self, Object};
 
 pub const DRIVER_SONAME: &CStr = c"libcuda.so.1";
@@ -57,13 +57,13 @@ pub fn only_ours_follows(caller: usize, hook: &Hook) -> bool {
 /// The definition that follows ours in the global scope.
 pub fn global(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
     let name = CString::new(hook.name).ok()?;
-    let next = system_lookup(libc::RTLD_NEXT, &name, None)?;
+    let next = lookup::after_ours(&name, None)?;
     // The loader lets an unversioned definition, such as another preload's, satisfy any version.
     let satisfies = |object: Object| defined_in(object, hook, version).is_some();
     if version.is_none() || object::containing(next, satisfies) == Some(true) {
         return Some(next);
     }
-    system_lookup(libc::RTLD_NEXT, &name, version)
+    lookup::after_ours(&name, version)
 }
 
 /// Whether the loader binds this name to us, and not to the program or an earlier preload.

@@ -10,11 +10,10 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::Mutex;
 
-use super::describe_process;
+use super::{Reports, describe_process};
 use crate::preload::model::history::PastCall;
 use crate::preload::model::kernels::Launchable;
-use crate::preload::model::state::State;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 use crate::preload::sys::{guard, stderr, thread};
 use crate::trace::redact::Redactor;
 use crate::trace::{CallRecord, environment, write};
@@ -37,54 +36,55 @@ struct Log {
 }
 
 impl CallLog {
-    pub fn add(&self, state: &State, call: PastCall) {
+    pub fn add(&self, reports: &Reports, call: PastCall) {
         let mut log = lock(&self.0);
         if !log.is_closed {
             log.waiting.push(call);
         }
         let has_failed = log.failing_threads.contains(&call.thread);
         // Nothing flushes after the exit handler, but other handlers may still make calls.
-        if log.waiting.len() >= BATCH || has_failed || state.watchdog.is_stopped() {
+        if log.waiting.len() >= BATCH || has_failed || reports.watchdog.is_stopped() {
             log.failing_threads.retain(|thread| *thread != call.thread);
-            guard::heavy(|| log.flush(state));
+            guard::heavy(|| log.flush(reports));
         }
     }
 
     /// Also has this thread's call in progress written before it returns. Needs [`guard::heavy`].
-    pub fn flush(&self, state: &State) {
+    pub fn flush(&self, reports: &Reports) {
         let mut log = lock(&self.0);
         log.failing_threads.push(thread::id());
-        log.flush(state);
+        log.flush(reports);
     }
 
-    pub fn flush_waiting(&self, state: &State) {
+    pub fn flush_waiting(&self, reports: &Reports) {
         let mut log = lock(&self.0);
         if !log.waiting.is_empty() {
-            guard::heavy(|| log.flush(state));
+            guard::heavy(|| log.flush(reports));
         }
     }
 }
 
 impl Log {
-    fn flush(&mut self, state: &State) {
+    fn flush(&mut self, reports: &Reports) {
         if self.waiting.is_empty() {
             return;
         }
-        if let Err(why) = self.write(state) {
+        if let Err(why) = self.write(reports) {
             self.is_closed = true;
             stderr::write(&format!("cudatrace: the call log stops here: {why}\n"));
         }
     }
 
-    fn write(&mut self, state: &State) -> io::Result<()> {
+    fn write(&mut self, reports: &Reports) -> io::Result<()> {
         let mut lines = Vec::new();
-        let room = state
+        let room = reports
+            .state
             .config
             .log_limit_bytes
             .saturating_sub(self.written_bytes);
         let mut fitting = 0;
         for call in std::mem::take(&mut self.waiting) {
-            let record = call.record(&state.calendar, |kernel| self.name(state, kernel));
+            let record = call.record(&reports.state.calendar, |kernel| self.name(reports, kernel));
             serde_json::to_writer(&mut lines, &record)?;
             lines.push(b'\n');
             if lines.len() as u64 <= room {
@@ -94,15 +94,16 @@ impl Log {
         let path = match &self.path {
             Some(path) => path,
             None => {
-                let process = describe_process(state, &environment::allowed(std::env::vars_os()));
+                let process =
+                    describe_process(&reports.state, &environment::allowed(std::env::vars_os()));
                 self.path
-                    .insert(write::create_log(&state.output_folder(), &process)?)
+                    .insert(write::create_log(&reports.state.output_folder(), &process)?)
             }
         };
         write::open_apart(OpenOptions::new().append(true), path)?.write_all(&lines[..fitting])?;
         self.written_bytes += fitting as u64;
         if fitting < lines.len() {
-            let megabytes = state.config.log_limit_bytes >> 20;
+            let megabytes = reports.state.config.log_limit_bytes >> 20;
             return Err(io::Error::other(format!(
                 "it has reached its limit of {megabytes} MiB (CUDATRACE_LOG_LIMIT)"
             )));
@@ -111,13 +112,13 @@ impl Log {
     }
 
     /// The kernel's name is the only text in a record that comes from the program.
-    fn name(&mut self, state: &State, kernel: &Launchable) -> String {
+    fn name(&mut self, reports: &Reports, kernel: &Launchable) -> String {
         let redacted = || {
             let mut record = CallRecord {
                 kernel: Some(kernel.name()),
                 ..CallRecord::default()
             };
-            Redactor::for_this_process(state.config.redaction).call(&mut record);
+            Redactor::for_this_process(reports.state.config.redaction).call(&mut record);
             record.kernel.unwrap_or_default()
         };
         self.names

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::cuda::Version;
-use crate::preload::abi::resolve;
-use crate::preload::hooks::on_load::INTERESTING;
-use crate::preload::hooks::{self, Layer, dlsym};
+use crate::preload::abi::hook::{self, FIRST_LETTERS, Hook, Layer};
+use crate::preload::abi::{lookup, resolve};
 use crate::preload::model::code::file_holding;
-use crate::preload::model::startup;
+use crate::preload::model::{gaps, startup};
 use crate::preload::stack::python;
-use crate::preload::sys::fork::Inherited;
 use crate::preload::sys::object::{self, Object};
+use crate::preload::sys::sync::Inherited;
 use crate::trace::{Gap, Watched};
 
 #[derive(Clone)]
@@ -21,32 +21,12 @@ pub enum StaticRuntime {
     Unpatched(String),
 }
 
-#[derive(Default)]
-struct Notes {
-    gaps: Vec<Gap>,
-    static_runtimes: BTreeMap<PathBuf, StaticRuntime>,
-}
+pub static STATIC_RUNTIMES: Inherited<BTreeMap<PathBuf, StaticRuntime>> = Inherited::new();
+/// Set at start-up.
+pub static HOOKS: OnceLock<&[&Hook]> = OnceLock::new();
 
-static NOTES: Inherited<Notes> = Inherited::new();
-
-pub fn after_fork() {
-    NOTES.after_fork();
-}
-
-pub fn note(what: String, launches_may_be_missed: bool) {
-    let gap = Gap {
-        what,
-        library: None,
-        launches_may_be_missed,
-    };
-    let mut notes = NOTES.lock();
-    if !notes.gaps.contains(&gap) {
-        notes.gaps.push(gap);
-    }
-}
-
-pub fn note_static_runtime(file: PathBuf, runtime: StaticRuntime) {
-    NOTES.lock().static_runtimes.insert(file, runtime);
+fn hooks() -> &'static [&'static Hook] {
+    HOOKS.get().copied().unwrap_or_default()
 }
 
 /// A loaded file that has something to do with CUDA.
@@ -61,7 +41,7 @@ pub struct CudaUser {
 }
 
 pub fn cuda_users() -> Vec<CudaUser> {
-    let static_runtimes = NOTES.lock().static_runtimes.clone();
+    let static_runtimes = STATIC_RUNTIMES.lock().clone();
     // A program's own slots, and those that lead to a preload, are in a chain that we are part of.
     let mut interposers = Vec::new();
     object::find_map(|object| {
@@ -85,8 +65,8 @@ fn describe(
     let is_driver = resolve::answers_to(object, resolve::DRIVER_SONAME);
 
     let (mut layer, mut bypasses) = (None, false);
-    for import in symbols.imports(INTERESTING) {
-        let hook = hooks::named(import.name);
+    for import in symbols.imports(FIRST_LETTERS) {
+        let hook = hook::named(hooks(), import.name);
         layer = layer.max(hook.map(|hook| hook.layer));
         let leads_to_launches = match hook {
             // A runtime's launches are seen again when it calls the driver.
@@ -130,7 +110,7 @@ pub fn runtime_version_in_name(name: &str) -> Option<Version> {
 }
 
 pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
-    let mut gaps = NOTES.lock().gaps.clone();
+    let mut gaps = gaps::NOTED.lock().clone();
     let mut add = |what: &str, user: Option<&CudaUser>, launches_may_be_missed| {
         let library = user.map(|user| user.path.to_string_lossy().into_owned());
         gaps.push(Gap {
@@ -180,7 +160,7 @@ pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
 }
 
 fn way_around_us() -> Option<Gap> {
-    let (what, library) = match dlsym::silent_wrapper_ahead().filter(|it| is_in_use(*it)) {
+    let (what, library) = match lookup::silent_wrapper_ahead().filter(|it| is_in_use(*it)) {
         Some(wrapper) => (
             "it answers dlsym ahead of cudatrace; put cudatrace first in LD_PRELOAD",
             file_holding(wrapper),
@@ -202,7 +182,7 @@ fn way_around_us() -> Option<Gap> {
 fn is_in_use(wrapper: usize) -> bool {
     let calls_it = |object: Object| {
         let symbols = object.symbols()?;
-        let mut imports = symbols.imports(INTERESTING);
+        let mut imports = symbols.imports(FIRST_LETTERS);
         let is_bound = imports.any(|import| import.current() == wrapper);
         (is_bound && !resolve::answers_to(object, resolve::DRIVER_SONAME)).then_some(())
     };
@@ -231,7 +211,7 @@ fn driver_has_run() -> bool {
         .is_some()
     };
     let was_looked_up = || {
-        hooks::HOOKS
+        hooks()
             .iter()
             .any(|hook| hook.layer == Layer::Driver && hook.is_bound())
     };

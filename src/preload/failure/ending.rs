@@ -1,31 +1,31 @@
 //! Chooses the verdict as the process ends.
 
-use super::Reporter;
 use super::gpu_need::{Need, simply_has_no_gpu};
 use super::libraries::silent_failure;
 use super::outstanding::{self, Details, FailureId};
+use super::{Reporter, Reports};
 use crate::cuda::error;
-use crate::preload::model::state::State;
 use crate::preload::stack::python;
+use crate::preload::sys::sync::lock;
 use crate::survival::{Kind, OpenError, PythonState};
 
 /// The process's exit status is already in the trace. Needs [`crate::preload::sys::guard::heavy`].
-pub fn conclude(state: &State, reporter: &mut Reporter) {
-    let mut errors = state.outstanding.lock();
+pub fn conclude(reports: &Reports, reporter: &mut Reporter) {
+    let mut errors = lock(&reports.errors);
     errors.has_ended = true;
     if let Some(uncaught) = python::exceptions::uncaught() {
-        let closed = errors.open.rule_out_by(uncaught, state.pid);
+        let closed = errors.open.rule_out_by(uncaught, reports.state.pid);
         errors.note_closed(closed);
     }
     errors.close(has_fallen_back_to_the_cpu);
     drop(errors);
 
-    while reporter.publish_next_due(state) {}
+    while reporter.publish_next_due(reports) {}
     if reporter.trace.process.has_failed() {
-        publish_verdict(state, reporter);
+        publish_verdict(reports, reporter);
     }
-    reporter.save(state);
-    reporter.say_last_word(state);
+    reporter.save(reports);
+    reporter.say_last_word(reports);
 }
 
 fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
@@ -40,20 +40,23 @@ fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
 }
 
 /// A tolerated error, or one that no call was seen to return, is not in the trace yet.
-fn publish_verdict(state: &State, reporter: &mut Reporter) {
-    let likeliest = (state.outstanding.lock().open)
+fn publish_verdict(reports: &Reports, reporter: &mut Reporter) {
+    let likeliest = (lock(&reports.errors).open)
         .likeliest(|error, _| error.kind != Kind::Hang)
         .map(|(_, details)| details.id);
     let verdict = likeliest.or_else(|| {
-        let (id, incident) = (FailureId::of("silent"), silent_failure(state, reporter)?);
+        let (id, incident) = (
+            FailureId::of("silent"),
+            silent_failure(&reports.state, reporter)?,
+        );
         let kind = Kind::Tolerated {
             may_be_a_trial: false,
         };
         let error = OpenError::new(kind, error::SUCCESS, "", 0, PythonState::default());
-        outstanding::open(state, error, Details::new(id, Some(incident)));
+        outstanding::open(reports, error, Details::new(id, Some(incident)));
         Some(id)
     });
     if let Some(verdict) = verdict {
-        reporter.publish_open(state, |details| details.id == verdict);
+        reporter.publish_open(reports, |details| details.id == verdict);
     }
 }

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::{Failed, Incident};
+use super::{Caller, Failed, Incident};
 use crate::cuda::error;
 use crate::preload::abi::driver;
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, MemoryRequest, Request, Work};
-use crate::preload::hooks::Hook;
 use crate::preload::model::code::library_of_caller;
 use crate::preload::model::history::Site;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
-use crate::preload::recorder::Recorder;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::memory;
+use crate::preload::sys::sync::lock;
 use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
 
 /// What a failed call was about.
@@ -60,13 +60,8 @@ pub fn subject(state: &State, failed: &Failed) -> Subject {
     }
 }
 
-pub fn incident(
-    recorder: &mut Recorder,
-    trigger: Trigger,
-    failed: &Failed,
-    site: Site,
-) -> Incident {
-    let state = recorder.state;
+pub fn incident(caller: &mut Caller, trigger: Trigger, failed: &Failed, site: Site) -> Incident {
+    let state = &caller.reports.state;
     state.startup.copy_driver_version();
     let mut incident = Incident::new(state, trigger, Some(failed.api), failed.code, site);
     let failure = &mut incident.failure;
@@ -75,7 +70,7 @@ pub fn incident(
     let explains = |inner: &Subject| {
         inner.code == failed.code || inner.hook.launches() || inner.image.is_some()
     };
-    if let Some(inner) = recorder.errors.inner.take().filter(explains) {
+    if let Some(inner) = caller.inner.take().filter(explains) {
         failure.facts.driver_api = Some(inner.hook.api().into());
         subject.ordinal = subject.ordinal.or(inner.ordinal);
         subject.image = subject.image.or(inner.image);
@@ -102,16 +97,6 @@ pub fn incident(
         failure.facts.memory = Some(memory_use(state, asked, failure.device, is_current));
     }
     incident
-}
-
-fn address_space_limit() -> Option<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: libc::RLIM_INFINITY,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: the pointer is to a live value.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
 /// The driver tells what is free only on the current device.
@@ -155,7 +140,7 @@ fn memory_use(
         free_bytes: info.map(|[free, _]| free),
         total_bytes: info.map(|[_, total]| total),
         live,
-        address_space_limit_bytes: address_space_limit(),
+        address_space_limit_bytes: memory::address_space_limit(),
     }
 }
 

@@ -11,18 +11,17 @@ use std::time::{Duration, SystemTime};
 
 use super::outstanding::{self, Details, FailureId};
 use super::peers::Peers;
-use super::{Incident, suspects};
+use super::{Incident, Reports, suspects};
 use crate::config::HANG_REQUEST_FILE;
 use crate::preload::abi::driver;
 use crate::preload::failure;
 use crate::preload::model::history::{Site, ThreadLog};
 use crate::preload::model::lane::Lane;
-use crate::preload::model::state::State;
 use crate::preload::model::{markers, wait};
 use crate::preload::stack::{native, python};
 use crate::preload::sys::clock::{self, Moment};
-use crate::preload::sys::fork::lock;
 use crate::preload::sys::guard::{self, BlockedSignals};
+use crate::preload::sys::sync::lock;
 use crate::preload::sys::thread;
 use crate::survival::{Kind, OpenError, PythonState};
 use crate::trace::{Attribution, Call, Hang, ThreadReport, Trigger};
@@ -36,17 +35,17 @@ pub struct Watchdog {
     is_in_driver: AtomicBool,
 }
 
-impl Watchdog {
-    pub fn start(&self, state: &'static State) {
-        if self.is_running.swap(true, SeqCst) {
+impl Reports {
+    pub fn start_watchdog(&'static self) {
+        if self.watchdog.is_running.swap(true, SeqCst) {
             return;
         }
         guard::uncancellable(|| {
             // The new thread inherits the mask, so the program's signals never go to it.
             let _blocked = BlockedSignals::all();
             let watcher = Watcher {
-                state,
-                request: request_time(state),
+                reports: self,
+                request: request_time(self),
                 calls: HashMap::new(),
                 lanes: HashMap::new(),
                 is_reported: false,
@@ -58,7 +57,9 @@ impl Watchdog {
                 .spawn(|| watcher.run());
         });
     }
+}
 
+impl Watchdog {
     pub fn is_stopped(&self) -> bool {
         self.is_stopped.load(SeqCst)
     }
@@ -69,26 +70,26 @@ impl Watchdog {
         clock::poll(TICK, || (!self.is_in_driver.load(SeqCst)).then_some(()));
     }
 
-    fn catch_up(&self, state: &State) {
-        let Some(_none_ending) = state.contexts.hold_off_endings(Duration::ZERO) else {
+    fn catch_up(&self, reports: &Reports) {
+        let Some(_none_ending) = reports.state.contexts.hold_off_endings(Duration::ZERO) else {
             return;
         };
         self.is_in_driver.store(true, SeqCst);
-        let stalled = state.contexts.all().into_iter().filter(|context| {
+        let stalled = reports.state.contexts.all().into_iter().filter(|context| {
             context.stalled_lanes.load(Relaxed) != 0 && !context.is_dead.load(Relaxed)
         });
         for context in stalled {
             // A fault is left for the program's own threads to meet.
             if let Some(driver) = driver::get().filter(|_| !self.is_stopped.load(SeqCst)) {
-                let _ = wait::poll_probes(state, driver, context);
+                let _ = wait::poll_probes(&reports.state, driver, context);
             }
         }
         self.is_in_driver.store(false, SeqCst);
     }
 }
 
-fn request_time(state: &State) -> Option<SystemTime> {
-    fs::metadata(state.output_folder().join(HANG_REQUEST_FILE))
+fn request_time(reports: &Reports) -> Option<SystemTime> {
+    fs::metadata(reports.state.output_folder().join(HANG_REQUEST_FILE))
         .and_then(|file| file.modified())
         .ok()
 }
@@ -107,7 +108,7 @@ struct Standstill {
 type Progress = HashMap<usize, Standstill>;
 
 struct Watcher {
-    state: &'static State,
+    reports: &'static Reports,
     request: Option<SystemTime>,
     calls: Progress,
     lanes: Progress,
@@ -118,16 +119,16 @@ struct Watcher {
 
 impl Watcher {
     fn run(mut self) {
-        let (state, watchdog) = (self.state, &self.state.watchdog);
-        let tick = state.config.hang_timeout.map_or(TICK, |timeout| {
+        let (reports, watchdog) = (self.reports, &self.reports.watchdog);
+        let tick = reports.state.config.hang_timeout.map_or(TICK, |timeout| {
             (timeout / 4).clamp(Duration::from_millis(10), TICK)
         });
         loop {
             std::thread::sleep(tick);
             // A process whose main thread has left ends with its last thread, so ours must not linger.
-            if !state.threads.any_alive() {
+            if !reports.state.threads.any_alive() {
                 watchdog.is_running.store(false, SeqCst);
-                if !state.threads.any_alive() || watchdog.is_running.swap(true, SeqCst) {
+                if !reports.state.threads.any_alive() || watchdog.is_running.swap(true, SeqCst) {
                     return;
                 }
             }
@@ -140,47 +141,48 @@ impl Watcher {
     }
 
     fn tick(&mut self) {
-        let state = self.state;
-        let request = request_time(state);
+        let reports = self.reports;
+        let request = request_time(reports);
         let is_requested =
             request.is_some() && std::mem::replace(&mut self.request, request) != request;
-        if is_requested || state.config.hang_timeout.is_some() {
-            state.watchdog.catch_up(state);
+        if is_requested || reports.state.config.hang_timeout.is_some() {
+            reports.watchdog.catch_up(reports);
         }
         self.observe();
         let standstills = self.calls.values().chain(self.lanes.values());
         let longest = standstills.map(|it| it.lasted).max().unwrap_or_default();
-        let is_hung = state
+        let is_hung = reports
+            .state
             .config
             .hang_timeout
             .is_some_and(|timeout| longest >= timeout);
         let was_reported = std::mem::replace(&mut self.is_reported, is_hung);
-        let is_asked_by_peer = self.peers.have_asked(state) && !is_hung;
+        let is_asked_by_peer = self.peers.have_asked(&reports.state) && !is_hung;
         if is_hung && !was_reported {
             guard::heavy(|| self.report(Trigger::HangTimeout, longest));
-            self.peers.ask(state);
+            self.peers.ask(&reports.state);
         } else if is_requested || is_asked_by_peer {
             guard::heavy(|| self.report(Trigger::HangRequest, longest));
         } else {
             self.close_hangs_that_ended();
-            failure::catch_up(state);
+            failure::catch_up(reports);
         }
-        if let Some(log) = &state.call_log {
-            log.flush_waiting(state);
+        if let Some(log) = &reports.call_log {
+            log.flush_waiting(reports);
         }
     }
 
     fn close_hangs_that_ended(&self) {
         let standstills = self.calls.values().chain(self.lanes.values());
         let oldest = standstills.map(|it| it.since).min();
-        self.state.outstanding.lock().close(|error, details| {
+        lock(&self.reports.errors).close(|error, details| {
             error.kind == Kind::Hang && oldest.is_none_or(|since| since > details.seen_at.time)
         });
     }
 
     /// Whatever waits for work that is advancing counts as advancing too.
     fn observe(&mut self) {
-        let lanes = self.state.lanes.all();
+        let lanes = self.reports.state.lanes.all();
         let seen: Vec<_> = lanes.iter().map(|lane| (lane, is_busy(lane))).collect();
         let unconfirmed = seen.into_iter().filter_map(|(lane, is_busy)| {
             let key = Arc::as_ptr(lane).addr();
@@ -191,7 +193,7 @@ impl Watcher {
         });
         self.lanes = advance(&self.lanes, unconfirmed);
 
-        let threads = self.state.threads.all().into_iter();
+        let threads = self.reports.state.threads.all().into_iter();
         let in_calls = threads
             .filter(|log| log.current_call().is_some())
             .map(|log| {
@@ -204,25 +206,26 @@ impl Watcher {
     }
 
     fn report(&self, trigger: Trigger, longest: Duration) {
-        let state = self.state;
-        let Some(mut reporter) = failure::reporter(state) else {
+        let reports = self.reports;
+        let Some(mut reporter) = failure::reporter(reports) else {
             return;
         };
-        let stuck = state
+        let stuck = reports
+            .state
             .threads
             .all()
             .into_iter()
             .filter_map(|log| Some((self.calls.get(&key(log))?.since, log)))
             .min_by_key(|(since, _)| *since);
         let mut incident = Incident::new(
-            state,
+            &reports.state,
             trigger,
             stuck.and_then(|(_, log)| log.current_call()),
             0,
             Site::default(),
         );
         let failure = &mut incident.failure;
-        suspects::unfinished(state).fill_in(state, failure);
+        suspects::unfinished(&reports.state).fill_in(&reports.state, failure);
         // Unconfirmed work may well have finished, unless something has been waiting for it.
         if failure.attribution == Attribution::Exact
             && self.calls.is_empty()
@@ -232,7 +235,7 @@ impl Watcher {
         }
         failure.device = failure
             .device
-            .or_else(|| state.contexts.all().first()?.device);
+            .or_else(|| reports.state.contexts.all().first()?.device);
 
         let threads = self.threads();
         let stuck_thread = stuck.map(|(_, log)| log.thread.load(Relaxed));
@@ -249,8 +252,8 @@ impl Watcher {
         let api = stuck.and_then(|(_, log)| log.current_call());
         let (api, thread) = (api.map_or("", |it| it.api()), stuck_thread.unwrap_or(0));
         let error = OpenError::new(Kind::Hang, 0, api, thread, PythonState::default());
-        outstanding::open(state, error, Details::new(id, Some(incident)));
-        reporter.publish_open(state, |details| details.id == id);
+        outstanding::open(reports, error, Details::new(id, Some(incident)));
+        reporter.publish_open(reports, |details| details.id == id);
     }
 
     /// Those that run Python or have called CUDA.
@@ -274,7 +277,7 @@ impl Watcher {
                 .call
                 .python_stack = frames;
         }
-        for log in self.state.threads.all() {
+        for log in self.reports.state.threads.all() {
             let thread = log.thread.load(Relaxed);
             if thread == 0 {
                 continue;

@@ -2,7 +2,7 @@
 
 use super::coverage::CudaUser;
 use crate::cuda::error;
-use crate::preload::hooks::Hook;
+use crate::preload::abi::hook::Hook;
 use crate::preload::model::history::Site;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;

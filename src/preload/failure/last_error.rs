@@ -5,11 +5,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::outstanding::{self, FailureId};
-use super::{Failed, refusals, tolerated};
+use super::{Caller, Failed, refusals, tolerated};
 use crate::cuda::error;
-use crate::preload::hooks::{Hook, Layer};
+use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::model::history::Site;
-use crate::preload::recorder::Recorder;
 use crate::preload::static_runtime;
 use crate::preload::sys::object;
 use crate::survival::{Deed, Kind};
@@ -122,7 +121,7 @@ fn runtime_of(failed: &Failed, site: &Site) -> usize {
     })
 }
 
-impl Recorder {
+impl Caller {
     pub(super) fn note_reported(
         &mut self,
         failed: &Failed,
@@ -143,7 +142,7 @@ impl Recorder {
     }
 
     fn note_last_error(&mut self, failed: &Failed, site: &Site, source: Source) {
-        self.errors.last.set(Slot {
+        self.last_errors.set(Slot {
             runtime: runtime_of(failed, site),
             code: failed.code,
             source,
@@ -152,22 +151,22 @@ impl Recorder {
 }
 
 /// `cudaGetLastError` or `cudaPeekAtLastError` has returned an error.
-pub fn fetched(recorder: &mut Recorder, failed: &Failed, clears: bool) {
+pub fn fetched(caller: &mut Caller, failed: &Failed, clears: bool) {
     let (runtime, code) = (runtime_at(failed.real), failed.code);
-    let slot = recorder.errors.last.take(runtime);
+    let slot = caller.last_errors.take(runtime);
     let source = match slot.filter(|slot| slot.code == code).map(|it| it.source) {
         Some(Source::Reported(id, kind)) => {
-            outstanding::reopen(recorder, id, kind, failed.api, code);
+            outstanding::reopen(caller, id, kind, failed.api, code);
             Source::Reported(id, kind)
         }
         Some(Source::Tolerated(origin, Since::Launch)) => Source::Reported(
-            refusals::resurfaced(recorder, failed, &origin),
+            refusals::resurfaced(caller, failed, &origin),
             Kind::Resurfaced,
         ),
         // A program that has found another way may only be clearing the error.
         Some(Source::Tolerated(origin, Since::OtherWork)) => {
-            let site = recorder.site();
-            tolerated::keep(recorder, failed, site, Some(origin));
+            let site = caller.site();
+            tolerated::keep(caller, failed, site, Some(origin));
             Source::Fetched
         }
         Some(unchanged) => unchanged,
@@ -175,14 +174,14 @@ pub fn fetched(recorder: &mut Recorder, failed: &Failed, clears: bool) {
         // and clearing is how frameworks probe, so only errors that no probe expects are kept.
         None => {
             if !tolerated::is_answer_to_a_trial(code) && !tolerated::is_an_answer(failed) {
-                let site = recorder.site();
-                tolerated::keep(recorder, failed, site, None);
+                let site = caller.site();
+                tolerated::keep(caller, failed, site, None);
             }
             Source::Fetched
         }
     };
     if !clears {
-        recorder.errors.last.set(Slot {
+        caller.last_errors.set(Slot {
             runtime,
             code,
             source,

@@ -2,22 +2,19 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 
 use super::gpu_need::Need;
 use super::last_error::Origin;
 use super::progress::Progress;
-use super::{Incident, publish};
+use super::{Caller, Incident, Reports, publish};
+use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::request::{MemoryRequest, Request};
-use crate::preload::hooks::{Hook, Layer};
 use crate::preload::model::history::Site;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::ledger::Job;
-use crate::preload::model::state::State;
-use crate::preload::recorder::Recorder;
 use crate::preload::stack::python::{self, StackId};
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 use crate::survival::{Deed, Kind, OpenError, OpenErrors, Success};
 use crate::trace::UnreportedError;
 
@@ -63,9 +60,6 @@ pub struct NextLaunch {
 }
 
 #[derive(Default)]
-pub struct Outstanding(Mutex<Errors>);
-
-#[derive(Default)]
 pub struct Errors {
     pub open: OpenErrors<Details>,
     /// The trace on disk no longer says which of its failures are open.
@@ -100,12 +94,6 @@ impl Errors {
     }
 }
 
-impl Outstanding {
-    pub fn lock(&self) -> MutexGuard<'_, Errors> {
-        lock(&self.0)
-    }
-}
-
 /// An error of the calling thread, in the call at `site`.
 pub fn error_at(site: &Site, kind: Kind, api: &Hook, code: i32) -> OpenError {
     let python = python::state(site.python);
@@ -114,34 +102,34 @@ pub fn error_at(site: &Site, kind: Kind, api: &Hook, code: i32) -> OpenError {
 }
 
 /// It takes the place of an earlier error with the same id.
-pub fn open(state: &State, error: OpenError, details: Details) {
+pub fn open(reports: &Reports, error: OpenError, details: Details) {
     if error.turns_on_uncaught_exception() {
         python::exceptions::watch_for_uncaught();
     }
-    let mut errors = state.outstanding.lock();
+    let mut errors = lock(&reports.errors);
     let was_open = !errors.open.remove(|_, it| it.id == details.id).is_empty();
     errors.trace_is_stale |= !was_open && details.unwritten.is_none();
     let closed = errors.open.add(error, details);
     errors.note_closed(closed);
-    for log in state.threads.all() {
+    for log in reports.state.threads.all() {
         log.must_show_successes.store(true, Relaxed);
     }
 }
 
 /// A failure that is already in the trace has been returned again.
-pub fn reopen(recorder: &mut Recorder, id: FailureId, kind: Kind, api: &Hook, code: i32) {
-    let state = recorder.state;
-    if !state.outstanding.lock().is_open(id) {
-        let error = error_at(&recorder.python_site(), kind, api, code);
-        open(state, error, Details::new(id, None));
+pub fn reopen(caller: &mut Caller, id: FailureId, kind: Kind, api: &Hook, code: i32) {
+    let reports = caller.reports;
+    if !lock(&reports.errors).is_open(id) {
+        let error = error_at(&caller.python_site(), kind, api, code);
+        open(reports, error, Details::new(id, None));
     }
 }
 
 /// After any successful call, while the thread must show them.
 #[cold]
-pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request, queued: bool) {
+pub fn succeeded(caller: &mut Caller, hook: &'static Hook, request: &Request, queued: bool) {
     // A runtime's device guard selects the old device again while an error passes through it.
-    let is_fresh_choice = hook.layer == Layer::Driver || recorder.last_context.is_none();
+    let is_fresh_choice = hook.layer == Layer::Driver || caller.last_context.is_none();
     let deed = match request {
         Request::LastError { .. } => return,
         Request::Memory(
@@ -155,42 +143,42 @@ pub fn succeeded(recorder: &mut Recorder, hook: &'static Hook, request: &Request
         _ if queued => Deed::OtherWork,
         _ => Deed::Other,
     };
-    observe(recorder, hook, deed, None);
+    observe(caller, hook, deed, None);
 }
 
 /// The driver has accepted a launch, which has not yet been waited for.
 #[cold]
-pub fn launched(recorder: &mut Recorder, hook: &'static Hook, job: &Job) {
+pub fn launched(caller: &mut Caller, hook: &'static Hook, job: &Job) {
     let kernel = match job {
         Job::Kernel(kernel) => Some(*kernel),
         _ => None,
     };
-    let device = recorder.last_context.and_then(|context| context.device);
-    observe(recorder, hook, Deed::Launch { device }, kernel);
+    let device = caller.last_context.and_then(|context| context.device);
+    observe(caller, hook, Deed::Launch { device }, kernel);
 }
 
 fn observe(
-    recorder: &mut Recorder,
+    caller: &mut Caller,
     hook: &'static Hook,
     deed: Deed,
     kernel: Option<&'static Launchable>,
 ) {
     const MOST_NEXT_LAUNCHES: usize = 64;
-    let (state, is_launch) = (recorder.state, matches!(deed, Deed::Launch { .. }));
-    recorder.errors.last.note(deed);
-    let stack = recorder.python_site().python;
+    let (reports, is_launch) = (caller.reports, matches!(deed, Deed::Launch { .. }));
+    caller.last_errors.note(deed);
+    let stack = caller.python_site().python;
     let python = python::state(stack);
 
-    let mut errors = state.outstanding.lock();
+    let mut errors = lock(&reports.errors);
     if errors.has_ended {
         return;
     }
     let success = Success {
-        thread: recorder.thread,
+        thread: caller.thread,
         api: hook.api(),
         deed,
         python,
-        predecessors: &predecessors(recorder, &errors, is_launch),
+        predecessors: &predecessors(caller, &errors, is_launch),
     };
     let closed = errors.open.observe(&success);
     if is_launch && !closed.is_empty() && errors.next_launches.len() < MOST_NEXT_LAUNCHES {
@@ -199,23 +187,23 @@ fn observe(
     errors.note_closed(closed);
     let is_stale = errors.trace_is_stale;
     if is_launch && errors.open.is_empty() {
-        recorder.log.must_show_successes.store(false, Relaxed);
+        caller.log.must_show_successes.store(false, Relaxed);
     }
     drop(errors);
     if is_stale {
-        publish::catch_up(state);
+        publish::catch_up(reports);
     }
 }
 
 /// Threads that ended with an error open. Their siblings go on launching for a while even when the
 /// job is lost, so only the main thread or a later one takes over from them.
-fn predecessors(recorder: &Recorder, errors: &Errors, is_launch: bool) -> Vec<u32> {
-    let state = recorder.state;
-    let takes_over = |since: Moment| recorder.thread == state.pid || recorder.started > since;
+fn predecessors(caller: &Caller, errors: &Errors, is_launch: bool) -> Vec<u32> {
+    let reports = caller.reports;
+    let takes_over = |since: Moment| caller.thread == reports.state.pid || caller.started > since;
     (errors.open.iter())
-        .filter(|(error, _)| is_launch && error.thread != recorder.thread)
+        .filter(|(error, _)| is_launch && error.thread != caller.thread)
         .filter(|(_, details)| takes_over(details.seen_at.time))
         .map(|(error, _)| error.thread)
-        .filter(|thread| !state.threads.is_alive(*thread))
+        .filter(|thread| !reports.state.threads.is_alive(*thread))
         .collect()
 }

@@ -12,7 +12,7 @@ use crate::preload::model::graphs::Node;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 use crate::trace::{self, Failure, PointerFinding, PointerProblem};
 
 /// Each finding symbolises two stacks.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::preload::sys::clock::Moment;
+use crate::preload::sys::clock::{self, Moment};
 
 /// More than it takes to raise an error and shut an interpreter down.
 const WORK_OF_A_FALLBACK: Duration = Duration::from_secs(5);
@@ -14,15 +14,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn now() -> Self {
-        let mut used = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: the pointer is to a live structure.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut used) };
         Self {
             time: Moment::now(),
-            processor_time: Duration::new(used.tv_sec as u64, used.tv_nsec as u32),
+            processor_time: clock::processor_time(),
         }
     }
 

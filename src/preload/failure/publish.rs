@@ -9,11 +9,11 @@ use super::libraries::Catalogue;
 use super::outstanding::{Details, FailureId};
 use super::pace::Pace;
 use super::recorded::Recorded;
-use super::{coverage, receipt};
+use super::{Reports, coverage, receipt};
 use crate::cuda::{error, mask};
 use crate::preload::model::lanes::Tally;
 use crate::preload::model::startup;
-use crate::preload::model::state::State;
+use crate::preload::sys::sync::lock;
 use crate::preload::sys::{clock, guard, stderr};
 use crate::report::terminal;
 use crate::trace::journal::Journal;
@@ -46,23 +46,23 @@ pub struct Reporter {
 }
 
 /// Writes what is overdue, unless another thread is writing.
-pub fn catch_up(state: &State) {
-    if let Ok(mut reporter) = state.reporter.try_lock() {
-        catch_up_with(state, &mut reporter);
+pub fn catch_up(reports: &Reports) {
+    if let Ok(mut reporter) = reports.reporter.try_lock() {
+        catch_up_with(reports, &mut reporter);
     }
 }
 
-pub fn catch_up_with(state: &State, reporter: &mut Reporter) {
-    let errors = state.outstanding.lock();
+pub fn catch_up_with(reports: &Reports, reporter: &mut Reporter) {
+    let errors = lock(&reports.errors);
     let (is_stale, is_due) = (
         errors.trace_is_stale,
         errors.open.iter().any(|it| is_due(&it.1)),
     );
     drop(errors);
     if is_due && reporter.new_refusals.allows_one() {
-        guard::heavy(|| reporter.publish_next_due(state));
+        guard::heavy(|| reporter.publish_next_due(reports));
     } else if is_stale && reporter.new_outcomes.allows_one() {
-        guard::heavy(|| reporter.save(state));
+        guard::heavy(|| reporter.save(reports));
     }
 }
 
@@ -72,9 +72,9 @@ fn is_due(details: &Details) -> bool {
 
 /// Waits for another thread's report, but not for ever: that thread may need a lock, such as the
 /// loader's, which this one holds.
-pub fn reporter(state: &State) -> Option<MutexGuard<'_, Reporter>> {
+pub fn reporter(reports: &Reports) -> Option<MutexGuard<'_, Reporter>> {
     clock::poll(Duration::from_secs(30), || {
-        match state.reporter.try_lock() {
+        match reports.reporter.try_lock() {
             Ok(reporter) => Some(Some(reporter)),
             Err(TryLockError::Poisoned(_)) => Some(None),
             Err(TryLockError::WouldBlock) => None,
@@ -84,11 +84,11 @@ pub fn reporter(state: &State) -> Option<MutexGuard<'_, Reporter>> {
 
 impl Reporter {
     /// The file is brought up to date less and less often, and once more at exit.
-    pub fn count_echo(&mut self, state: &State) {
+    pub fn count_echo(&mut self, reports: &Reports) {
         self.trace.counts.echoes += 1;
         let echoes = self.trace.counts.echoes;
         if echoes.is_power_of_two() && echoes.trailing_zeros().is_multiple_of(3) {
-            guard::heavy(|| self.save(state));
+            guard::heavy(|| self.save(reports));
         }
     }
 
@@ -115,14 +115,14 @@ impl Reporter {
     }
 
     /// False if there was none. Needs [`guard::heavy`].
-    pub fn publish_next_due(&mut self, state: &State) -> bool {
-        self.publish_open(state, is_due)
+    pub fn publish_next_due(&mut self, reports: &Reports) -> bool {
+        self.publish_open(reports, is_due)
     }
 
     /// Writes and reports the first open error that `is_meant` accepts, unless that has been done.
     /// Needs [`guard::heavy`].
-    pub fn publish_open(&mut self, state: &State, is_meant: impl Fn(&Details) -> bool) -> bool {
-        let mut errors = state.outstanding.lock();
+    pub fn publish_open(&mut self, reports: &Reports, is_meant: impl Fn(&Details) -> bool) -> bool {
+        let mut errors = lock(&reports.errors);
         let found = errors.open.iter_mut().find(|(_, it)| is_meant(it));
         let found = found.and_then(|(_, it)| Some((it.id, it.unwritten.take()?, it.origin.take())));
         drop(errors);
@@ -132,17 +132,22 @@ impl Reporter {
         if let Some(origin) = origin {
             incident.failure.facts.earlier = Some(origin.describe(incident.failure.error.code));
         }
-        self.publish(state, id, incident);
+        self.publish(reports, id, incident);
         true
     }
 
-    fn publish(&mut self, state: &State, id: FailureId, Incident { mut failure, site }: Incident) {
+    fn publish(
+        &mut self,
+        reports: &Reports,
+        id: FailureId,
+        Incident { mut failure, site }: Incident,
+    ) {
         // NVML cannot be loaded safely at exit.
         if !self.trace.process.has_ended() {
             self.ask_nvml(&failure);
         }
         let users = coverage::cuda_users();
-        self.refresh(state, &users);
+        self.refresh(&reports.state, &users);
         if failure.facts.hang.is_none() {
             failure.call = site.call();
         }
@@ -161,18 +166,18 @@ impl Reporter {
         failure.diagnosis = diagnose::diagnose(&self.trace, &failure);
         let is_old_news = (self.recorded.failures()).any(|other| reads_alike(other, &failure));
         self.catalogue.add_packages(&mut self.trace, &failure);
-        let file = || TraceFile::new(state.output_folder(), &self.trace.process);
+        let file = || TraceFile::new(reports.state.output_folder(), &self.trace.process);
         let journal = self.journal.get_or_insert_with(|| Journal::new(file()));
         journal.add(&self.trace, (id, &failure), self.recorded.failures());
         self.recorded.add(id, failure, site.python);
-        self.save(state);
-        if let Some(log) = &state.call_log {
-            log.flush(state);
+        self.save(reports);
+        if let Some(log) = &reports.call_log {
+            log.flush(reports);
         }
-        self.show(state, id, is_old_news);
+        self.show(reports, id, is_old_news);
     }
 
-    fn show(&mut self, state: &State, id: FailureId, is_old_news: bool) {
+    fn show(&mut self, reports: &Reports, id: FailureId, is_old_news: bool) {
         let Some(failure) = self.recorded.get(id).map(|record| &record.failure) else {
             return;
         };
@@ -184,20 +189,22 @@ impl Reporter {
             Some(brief) if failure.is_refusal() => {
                 self.last_shown = None;
                 if brief < BRIEF_REPORTS {
-                    state.say(&terminal::one_line(&self.trace, failure));
+                    reports.state.say(&terminal::one_line(&self.trace, failure));
                 } else if brief == BRIEF_REPORTS {
-                    state.say("cudatrace: further refusals go only to the trace\n");
+                    reports
+                        .state
+                        .say("cudatrace: further refusals go only to the trace\n");
                 }
             }
-            _ => self.show_in_full(state, id),
+            _ => self.show_in_full(reports, id),
         }
     }
 
-    fn show_in_full(&mut self, state: &State, id: FailureId) {
+    fn show_in_full(&mut self, reports: &Reports, id: FailureId) {
         if let Some(record) = self.recorded.get(id) {
             (record.was_shown_in_full, self.last_shown) = (true, Some(id));
             let (path, colour) = (self.path.as_deref(), stderr::wants_colour());
-            state.say(&terminal::failure(
+            reports.state.say(&terminal::failure(
                 &self.trace,
                 &record.failure,
                 path,
@@ -207,7 +214,7 @@ impl Reporter {
     }
 
     /// The last report on the screen must be why the process ended. `run` adds its own last word.
-    pub fn say_last_word(&mut self, state: &State) {
+    pub fn say_last_word(&mut self, reports: &Reports) {
         if !self.trace.process.has_failed() || std::mem::replace(&mut self.has_said_last_word, true)
         {
             return;
@@ -219,10 +226,10 @@ impl Reporter {
                     && (self.last_shown == Some(root.id) || !root.failure.is_refusal());
                 let id = root.id;
                 if !is_on_screen {
-                    self.show_in_full(state, id);
+                    self.show_in_full(reports, id);
                 }
             }
-            None if self.shown > 0 && state.config.receipts.is_none() => state.say(
+            None if self.shown > 0 && reports.state.config.receipts.is_none() => reports.state.say(
                 "cudatrace: the process failed, and no CUDA call explains it: \
                  it had got past what is reported above\n",
             ),
@@ -230,8 +237,8 @@ impl Reporter {
         }
     }
 
-    pub fn counts(&self, state: &State) -> Counts {
-        let Tally { totals, confirmed } = state.lanes.tally();
+    pub fn counts(&self, reports: &Reports) -> Counts {
+        let Tally { totals, confirmed } = reports.state.lanes.tally();
         Counts {
             launches: totals.launches,
             confirmed,
@@ -241,10 +248,10 @@ impl Reporter {
     }
 
     /// Needs [`guard::heavy`].
-    pub fn save(&mut self, state: &State) {
-        let tally = state.lanes.tally();
-        (self.recorded).update(&mut state.outstanding.lock(), &self.trace.process, &tally);
-        self.trace.counts = self.counts(state);
+    pub fn save(&mut self, reports: &Reports) {
+        let tally = reports.state.lanes.tally();
+        (self.recorded).update(&mut lock(&reports.errors), &self.trace.process, &tally);
+        self.trace.counts = self.counts(reports);
         let Some(journal) = &mut self.journal else {
             return;
         };
@@ -261,7 +268,7 @@ impl Reporter {
             self.complaint = Some(complaint);
         }
         self.path = saved.path.or(self.path.take());
-        receipt::leave(state, self, false);
+        receipt::leave(reports, self, false);
     }
 }
 

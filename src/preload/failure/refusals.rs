@@ -3,14 +3,13 @@
 
 use super::last_error::Origin;
 use super::outstanding::{self, Details, FailureId};
-use super::{Failed, Incident, facts, publish, reporter, suspects, tolerated};
+use super::{Caller, Failed, Incident, facts, publish, reporter, suspects, tolerated};
 use crate::cuda::error;
+use crate::preload::abi::hook::Layer;
 use crate::preload::abi::request::Work;
-use crate::preload::hooks::Layer;
 use crate::preload::model::history::Site;
-use crate::preload::model::kernels::Handles;
-use crate::preload::recorder::Recorder;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 use crate::survival::Kind;
 use crate::trace::{Attribution, Trigger};
 
@@ -21,31 +20,29 @@ pub fn is_bad_ordinal(failed: &Failed, ordinal: i32) -> bool {
         || failed.code == error::NO_DEVICE && ordinal != 0 && failed.hook.layer == Layer::Runtime
 }
 
-pub fn bad_ordinal(recorder: &mut Recorder, failed: &Failed, ordinal: i32) {
-    let site = recorder.site();
+pub fn bad_ordinal(caller: &mut Caller, failed: &Failed, ordinal: i32) {
+    let site = caller.site();
     let id = FailureId::of(("ordinal", ordinal, site.python, &site.native));
-    recorder.note_reported(failed, &site, id, Kind::BadOrdinal);
+    caller.note_reported(failed, &site, id, Kind::BadOrdinal);
     report(
-        recorder,
+        caller,
         failed,
         site,
         id,
         Kind::BadOrdinal,
-        |recorder, site| facts::incident(recorder, Trigger::BadOrdinal, failed, site),
+        |caller, site| facts::incident(caller, Trigger::BadOrdinal, failed, site),
     );
 }
 
-pub fn refused_launch(recorder: &mut Recorder, failed: &Failed, stream: usize, work: Work) {
-    let (state, code, site) = (recorder.state, failed.code, recorder.site());
+pub fn refused_launch(caller: &mut Caller, failed: &Failed, stream: usize, work: Work) {
+    let (reports, code, site) = (caller.reports, failed.code, caller.site());
     // When CUDA cannot start every launch fails alike, and none of them is to blame.
     let kernel = match work {
-        Work::Kernel(launch) if !error::is_startup(code) => {
-            Some((recorder.kernel(handles(recorder, failed)), launch))
-        }
+        Work::Kernel(launch) if !error::is_startup(code) => failed.kernel.zip(Some(launch)),
         _ => None,
     };
     let id = match kernel {
-        Some((kernel, launch)) => {
+        Some(((kernel, _), launch)) => {
             let shape = launch.shape;
             let shape =
                 is_about_shape(code).then_some((shape.grid, shape.block, shape.shared_bytes));
@@ -54,47 +51,36 @@ pub fn refused_launch(recorder: &mut Recorder, failed: &Failed, stream: usize, w
         None if error::is_startup(code) => tolerated::id_of(failed),
         None => FailureId::of((code, site.python, &site.native)),
     };
-    recorder.note_reported(failed, &site, id, Kind::RefusedLaunch);
+    caller.note_reported(failed, &site, id, Kind::RefusedLaunch);
     report(
-        recorder,
+        caller,
         failed,
         site,
         id,
         Kind::RefusedLaunch,
-        |recorder, site| {
-            let first_sign = state
-                .outstanding
-                .lock()
-                .open
-                .remove(|_, it| it.id == id)
-                .pop();
+        |caller, site| {
+            let first_sign = lock(&reports.errors).open.remove(|_, it| it.id == id).pop();
             let mut incident = (first_sign.and_then(|details| details.unwritten))
-                .unwrap_or_else(|| facts::incident(recorder, Trigger::FailedLaunch, failed, site));
+                .unwrap_or_else(|| facts::incident(caller, Trigger::FailedLaunch, failed, site));
             let Incident { failure, site } = &mut incident;
             failure.trigger = Trigger::FailedLaunch;
-            if let Some((kernel, launch)) = kernel {
+            if let Some(((kernel, function), launch)) = kernel {
                 failure.suspects = vec![suspects::refused(
-                    state, kernel, &launch, stream, site, failure,
+                    &reports.state,
+                    kernel,
+                    &launch,
+                    stream,
+                    site,
+                    failure,
                 )];
                 failure.attribution = Attribution::Exact;
                 failure.facts.code = None;
                 failure.facts.kernel_limits =
-                    facts::kernel_limits(state, failed.handles.driver, failure.device);
+                    facts::kernel_limits(&reports.state, function, failure.device);
             }
             incident
         },
     );
-}
-
-/// nvcc 13's stubs launch the null handle when they could not get their own.
-fn handles(recorder: &Recorder, failed: &Failed) -> Handles {
-    match failed.handles == Handles::default() {
-        true => Handles {
-            driver: 0,
-            runtime: recorder.errors.unresolved_kernel,
-        },
-        false => failed.handles,
-    }
 }
 
 /// A kernel with no code for the GPU is refused for one reason, whatever its shape.
@@ -110,8 +96,8 @@ fn is_about_shape(code: i32) -> bool {
 }
 
 /// A tolerated error has come back from the check that follows an innocent launch.
-pub fn resurfaced(recorder: &mut Recorder, failed: &Failed, origin: &Origin) -> FailureId {
-    let site = recorder.site();
+pub fn resurfaced(caller: &mut Caller, failed: &Failed, origin: &Origin) -> FailureId {
+    let site = caller.site();
     let id = FailureId::of((
         "resurfaced",
         origin.hook.name,
@@ -119,13 +105,13 @@ pub fn resurfaced(recorder: &mut Recorder, failed: &Failed, origin: &Origin) -> 
         origin.site.python,
     ));
     report(
-        recorder,
+        caller,
         failed,
         site,
         id,
         Kind::Resurfaced,
-        |recorder, site| {
-            let mut incident = facts::incident(recorder, Trigger::Resurfaced, failed, site);
+        |caller, site| {
+            let mut incident = facts::incident(caller, Trigger::Resurfaced, failed, site);
             incident.failure.facts.earlier = Some(origin.describe(failed.code));
             incident
         },
@@ -134,20 +120,20 @@ pub fn resurfaced(recorder: &mut Recorder, failed: &Failed, origin: &Origin) -> 
 }
 
 fn report(
-    recorder: &mut Recorder,
+    caller: &mut Caller,
     failed: &Failed,
     site: Site,
     id: FailureId,
     kind: Kind,
-    describe: impl FnOnce(&mut Recorder, Site) -> Incident,
+    describe: impl FnOnce(&mut Caller, Site) -> Incident,
 ) {
-    let state = recorder.state;
-    let Some(mut reporter) = reporter(state) else {
+    let reports = caller.reports;
+    let Some(mut reporter) = reporter(reports) else {
         return;
     };
     let error = outstanding::error_at(&site, kind, failed.api, failed.code);
     let is_new = !reporter.recorded.note_repeat(id);
-    let unwritten = is_new.then(|| guard::heavy(|| describe(recorder, site.with_whole_stack())));
-    outstanding::open(state, error, Details::new(id, unwritten));
-    publish::catch_up_with(state, &mut reporter);
+    let unwritten = is_new.then(|| guard::heavy(|| describe(caller, site.with_whole_stack())));
+    outstanding::open(reports, error, Details::new(id, unwritten));
+    publish::catch_up_with(reports, &mut reporter);
 }

@@ -15,8 +15,8 @@ use crate::preload::model::history::Site;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::lane::Lane;
 use crate::preload::model::ledger::{Job, Unfinished};
-use crate::preload::model::markers;
 use crate::preload::model::state::State;
+use crate::preload::model::{gaps, markers};
 use crate::preload::stack::python::{self, PythonStack, StackId};
 use crate::preload::sys::clock::Moment;
 use crate::trace::{Attribution, Failure, Launch};
@@ -44,7 +44,7 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
     if state.startup.is_under_mps() {
         let what =
             "other processes share the GPU through MPS, and their faults are reported here too";
-        coverage::note(what.into(), true);
+        gaps::note(what.into(), true);
     }
     let mut suspects = Suspects::default();
     for (context, is_dead) in suspect_contexts(state, reported_by) {

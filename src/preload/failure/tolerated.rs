@@ -4,12 +4,12 @@ use super::gpu_need::Need;
 use super::last_error::Origin;
 use super::outstanding::{self, Details, FailureId};
 use super::progress::Progress;
-use super::{Failed, facts, reporter};
+use super::{Caller, Failed, facts, reporter};
 use crate::cuda::error;
 use crate::preload::abi::request::{CodeRequest, Request};
 use crate::preload::model::history::Site;
-use crate::preload::recorder::Recorder;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 use crate::survival::Kind;
 use crate::trace::{Trigger, UnreportedError};
 
@@ -36,21 +36,21 @@ pub fn id_of(failed: &Failed) -> FailureId {
     FailureId::of(("tolerated", failed.code, call))
 }
 
-pub fn tolerate(recorder: &mut Recorder, failed: &Failed) {
-    let site = recorder.site();
-    recorder.note_tolerated(failed, &site);
+pub fn tolerate(caller: &mut Caller, failed: &Failed) {
+    let site = caller.site();
+    caller.note_tolerated(failed, &site);
     if !is_an_answer(failed) {
-        keep(recorder, failed, site, None);
+        keep(caller, failed, site, None);
     }
 }
 
-pub fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option<Origin>) {
-    let (state, code) = (recorder.state, failed.code);
+pub fn keep(caller: &mut Caller, failed: &Failed, site: Site, origin: Option<Origin>) {
+    let (reports, code) = (caller.reports, failed.code);
     let (id, need) = (id_of(failed), Need::of(failed, &site));
     // The first is kept, unless a later one shows that the program needed a GPU and was not just
     // looking for one.
     if error::is_startup(code) {
-        let mut errors = state.outstanding.lock();
+        let mut errors = lock(&reports.errors);
         let mut open = errors.open.iter_mut().map(|(_, details)| details);
         if let Some(details) = open.find(|details| details.id == id && details.need >= need) {
             details.seen_at = Progress::now();
@@ -63,10 +63,10 @@ pub fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option
         || matches!(failed.request, Request::Code(CodeRequest::About { .. }));
     let error = outstanding::error_at(&site, Kind::Tolerated { may_be_a_trial }, failed.api, code);
     let incident = guard::heavy(|| {
-        let incident = facts::incident(recorder, Trigger::ProcessFailed, failed, site);
+        let incident = facts::incident(caller, Trigger::ProcessFailed, failed, site);
         // NVML cannot be loaded safely at exit, which is when this would be reported.
         if error::is_startup(code)
-            && let Some(mut reporter) = reporter(state)
+            && let Some(mut reporter) = reporter(reports)
         {
             reporter.ask_nvml(&incident.failure);
         }
@@ -74,12 +74,12 @@ pub fn keep(recorder: &mut Recorder, failed: &Failed, site: Site, origin: Option
     });
     if !may_be_a_trial {
         let api = incident.failure.api.clone();
-        state.outstanding.lock().latest_tolerated = Some(UnreportedError { api, code });
+        lock(&reports.errors).latest_tolerated = Some(UnreportedError { api, code });
     }
     let details = Details {
         need,
         origin,
         ..Details::new(id, Some(incident))
     };
-    outstanding::open(state, error, details);
+    outstanding::open(reports, error, details);
 }

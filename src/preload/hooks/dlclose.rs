@@ -5,12 +5,13 @@ use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::HOOKS;
-use super::dlsym::Next;
+use super::start::REPORTS;
+use super::table::HOOKS;
 use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::lookup::Next;
 use crate::preload::abi::request::ContextEnd;
 use crate::preload::abi::resolve;
-use crate::preload::model::{contexts, state};
+use crate::preload::model::contexts;
 use crate::preload::sys::{guard, object};
 
 #[cfg_attr(interpose, unsafe(no_mangle))]
@@ -37,7 +38,7 @@ fn forget(driver: &Driver) {
             let _ = hook.real.compare_exchange(real, 0, AcqRel, Acquire);
         }
     }
-    let Some(state) = state::existing() else {
+    let Some(state) = REPORTS.get().map(|reports| &reports.state) else {
         return;
     };
     for context in state.contexts.all() {

@@ -4,20 +4,14 @@
 //! leaves by a jump, with the stack as the caller left it. That path neither allocates nor locks:
 //! allocators call `dlsym` while they start up.
 
-use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
-use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::{Hook, wrap};
+use super::{table, wrap};
+use crate::preload::abi::hook::Hook;
+use crate::preload::abi::lookup::{Dlsym, WAS_ASKED_FOR_CUDA, next, system};
 use crate::preload::abi::resolve;
-use crate::preload::hooks;
 use crate::preload::sys::{guard, interrupted, object};
-
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-
-static WAS_ASKED_FOR_CUDA: AtomicBool = AtomicBool::new(false);
 
 // In unit tests it is not exported, and would be dropped along with its label.
 #[cfg(not(interpose))]
@@ -27,28 +21,7 @@ static KEPT: Dlsym = dlsym;
 #[unsafe(naked)]
 #[cfg_attr(interpose, unsafe(no_mangle))]
 pub unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    naked_asm!(
-        own_label!(dlsym),
-        ".cfi_startproc",
-        "mov rdx, [rsp]", // the caller, as a third argument for `route`
-        "push rdi",
-        ".cfi_adjust_cfa_offset 8",
-        "push rsi",
-        ".cfi_adjust_cfa_offset 8",
-        "push rax", // aligns the stack
-        ".cfi_adjust_cfa_offset 8",
-        "call {route}",
-        "pop rsi",
-        ".cfi_adjust_cfa_offset -8",
-        "pop rsi",
-        ".cfi_adjust_cfa_offset -8",
-        "pop rdi",
-        ".cfi_adjust_cfa_offset -8",
-        "mov rdx, [rsp]", // the caller, as a third argument for `look_up_hooked`
-        "jmp rax",
-        ".cfi_endproc",
-        route = sym route,
-    )
+    dlsym_stub!(route)
 }
 
 /// The function that should answer this look-up.
@@ -63,7 +36,7 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usi
     if name == b"__pthread_get_minstack" && interrupted::is_our_code(caller) {
         return find_nothing as *const () as usize;
     }
-    let Some(hook) = hooks::named(name).filter(|_| guard::is_tracing()) else {
+    let Some(hook) = table::named(name).filter(|_| guard::is_tracing()) else {
         return next() as usize;
     };
     if handle != libc::RTLD_NEXT {
@@ -95,7 +68,7 @@ unsafe extern "C" fn look_up_hooked(
     let (found, hook) = unsafe {
         (
             next()(handle, name),
-            hooks::named(CStr::from_ptr(name).to_bytes()),
+            table::named(CStr::from_ptr(name).to_bytes()),
         )
     };
     let Some(hook) = hook.filter(|_| !found.is_null()) else {
@@ -137,90 +110,7 @@ fn substitute(hook: &'static Hook, found: usize, default_scope_of: Option<usize>
     real.map(|real| wrap::wrapper(hook, real))
 }
 
-fn cached(cell: &AtomicUsize, find: impl FnOnce() -> *mut c_void) -> Dlsym {
-    let mut address = cell.load(Relaxed);
-    if address == 0 {
-        address = find() as usize;
-        cell.store(address, Relaxed);
-    }
-    // SAFETY: both callers find a `dlsym`, and every x86-64 glibc has one.
-    unsafe { transmute::<usize, Dlsym>(address) }
-}
-
-/// glibc's own `dlsym`. Its oldest version is still exported wherever the function now lives.
-fn system() -> Dlsym {
-    static SYSTEM: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: the arguments are C strings.
-    cached(&SYSTEM, || unsafe {
-        std::hint::black_box(libc::dlvsym(
-            libc::RTLD_NEXT,
-            c"dlsym".as_ptr(),
-            c"GLIBC_2.2.5".as_ptr(),
-        ))
-    })
-}
-
-/// The `dlsym` after ours, which may be a shim that enforces GPU quotas.
-fn next() -> Dlsym {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    // SAFETY: the argument is a C string.
-    cached(&NEXT, || unsafe {
-        std::hint::black_box(system()(libc::RTLD_NEXT, c"dlsym".as_ptr()))
-    })
-}
-
 pub fn address() -> usize {
     own_address!(dlsym);
     own_address as *const () as usize
-}
-
-/// The `dlsym` that the loader gives to every ordinary caller.
-fn first() -> usize {
-    static FIRST: AtomicUsize = AtomicUsize::new(0);
-    let find = || resolve::ahead_of_us(b"dlsym").unwrap_or(address()) as *mut c_void;
-    cached(&FIRST, find) as usize
-}
-
-/// glibc's `dlsym`, if ours is its only wrapper.
-pub fn only_other() -> Option<usize> {
-    let system = system() as usize;
-    (first() == address() && next() as usize == system).then_some(system)
-}
-
-/// A wrapper ahead of ours that has never passed on a look-up of CUDA.
-pub fn silent_wrapper_ahead() -> Option<usize> {
-    Some(first()).filter(|first| *first != address() && !WAS_ASKED_FOR_CUDA.load(Relaxed))
-}
-
-/// The definition after ours, of a function that glibc always has.
-pub struct Next(&'static CStr, AtomicUsize);
-
-impl Next {
-    pub const fn new(name: &'static CStr) -> Self {
-        Self(name, AtomicUsize::new(0))
-    }
-
-    pub fn get(&self) -> usize {
-        if self.1.load(Relaxed) == 0 {
-            let found = system_lookup(libc::RTLD_NEXT, self.0, None);
-            self.1.store(found.unwrap_or(0), Relaxed);
-        }
-        self.1.load(Relaxed)
-    }
-}
-
-/// A look-up of our own, as the loader would make it. It leaves no `dlerror` behind.
-pub fn system_lookup(handle: *mut c_void, name: &CStr, version: Option<&CStr>) -> Option<usize> {
-    // SAFETY: the arguments are C strings, and the handle is one of the two special ones.
-    unsafe {
-        let found = match version {
-            Some(version) => libc::dlvsym(handle, name.as_ptr(), version.as_ptr()),
-            None => system()(handle, name.as_ptr()),
-        };
-        if found.is_null() {
-            libc::dlerror();
-            return None;
-        }
-        Some(found as usize)
-    }
 }

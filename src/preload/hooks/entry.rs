@@ -4,13 +4,12 @@
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::{Hook, fast_path, intercept, table};
+use super::{fast_path, intercept, table};
 use crate::cuda::error;
+use crate::preload::abi::hook::{Entry, Hook};
 use crate::preload::abi::request::{KernelLaunch, Request};
 use crate::preload::abi::resolve;
 use crate::preload::sys::guard;
-
-pub type Entry = unsafe extern "C-unwind" fn();
 
 /// The entry for the function of this name.
 pub const fn of(name: &str) -> Entry {

@@ -8,9 +8,9 @@ use std::mem::transmute;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::dlsym::Next;
-use crate::preload::failure::{self, receipt};
-use crate::preload::model::state::{self, State};
+use super::start::REPORTS;
+use crate::preload::abi::lookup::Next;
+use crate::preload::failure::{self, Reports, receipt};
 use crate::preload::sys::{clock, guard, interrupted, thread};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,12 +41,13 @@ pub fn prepare() {
 
     /// Registered first, so it follows the handlers and destructors that may still call CUDA.
     extern "C" fn last_of_all(_: c_int, _: *mut c_void) {
-        let leaves_files =
-            |state: &&State| state.config.receipts.is_some() || state.call_log.is_some();
-        if let Some(state) = own_state().filter(leaves_files) {
-            if_possible(state, || {
-                if let Some(reporter) = failure::reporter(state) {
-                    complete_files(state, &reporter);
+        let leaves_files = |reports: &&Reports| {
+            reports.state.config.receipts.is_some() || reports.call_log.is_some()
+        };
+        if let Some(reports) = own_state().filter(leaves_files) {
+            if_possible(reports, || {
+                if let Some(reporter) = failure::reporter(reports) {
+                    complete_files(reports, &reporter);
                 }
             });
         }
@@ -64,37 +65,39 @@ pub fn watch() {
 }
 
 /// A child of `vfork` shares our memory, and has another pid.
-fn own_state() -> Option<&'static State> {
-    state::existing().filter(|state| state.pid == std::process::id())
+fn own_state() -> Option<&'static Reports> {
+    REPORTS
+        .get()
+        .filter(|reports| reports.state.pid == std::process::id())
 }
 
 fn end(ending: Ending) {
-    let Some(state) = own_state() else {
+    let Some(reports) = own_state() else {
         return;
     };
-    state.watchdog.stop();
+    reports.watchdog.stop();
     if ending != Ending::Abort || !interrupted::is_called_by_allocator() {
-        if_possible(state, || conclude(state, ending));
+        if_possible(reports, || conclude(reports, ending));
     }
 }
 
 /// A signal handler may have interrupted `malloc`, so nothing can be done in one.
-fn if_possible(state: &State, work: impl FnOnce()) {
+fn if_possible(reports: &Reports, work: impl FnOnce()) {
     if interrupted::is_in_signal_handler() {
         return;
     }
     thread::with(|thread| thread.trace(|| guard::heavy(work)));
     if !guard::is_tracing() {
-        guard::catching_with_errno(|| receipt::leave_after_panic(state));
+        guard::catching_with_errno(|| receipt::leave_after_panic(reports));
     }
 }
 
 /// This thread may have met a fault in a function that is not hooked, just as another is about to
 /// report it from one that is.
-fn let_other_calls_return(state: &State) {
+fn let_other_calls_return(reports: &Reports) {
     const PATIENCE: Duration = Duration::from_secs(1);
     let own = thread::id();
-    let others = state.threads.all().into_iter();
+    let others = reports.state.threads.all().into_iter();
     let mut calls: Vec<_> = others
         .filter(|log| log.thread.load(Relaxed) != own)
         .map(|log| (log, log.calls()))
@@ -105,27 +108,27 @@ fn let_other_calls_return(state: &State) {
     });
 }
 
-fn conclude(state: &State, ending: Ending) {
+fn conclude(reports: &Reports, ending: Ending) {
     if ending != Ending::Exit(0) {
-        let_other_calls_return(state);
+        let_other_calls_return(reports);
     }
-    let Some(mut reporter) = failure::reporter(state) else {
+    let Some(mut reporter) = failure::reporter(reports) else {
         return;
     };
     match ending {
         Ending::Exit(status) => reporter.trace.process.exit_status = Some(status),
         Ending::Abort => reporter.trace.process.aborted = true,
     }
-    reporter.trace.process.ended_us = Some(state.calendar.unix_us(clock::Moment::now()));
-    failure::conclude(state, &mut reporter);
-    complete_files(state, &reporter);
+    reporter.trace.process.ended_us = Some(reports.state.calendar.unix_us(clock::Moment::now()));
+    failure::conclude(reports, &mut reporter);
+    complete_files(reports, &reporter);
 }
 
-fn complete_files(state: &State, reporter: &failure::Reporter) {
-    if let Some(log) = &state.call_log {
-        log.flush(state);
+fn complete_files(reports: &Reports, reporter: &failure::Reporter) {
+    if let Some(log) = &reports.call_log {
+        log.flush(reports);
     }
-    receipt::leave(state, reporter, true);
+    receipt::leave(reports, reporter, true);
 }
 
 #[cfg_attr(interpose, unsafe(no_mangle))]

@@ -1,8 +1,9 @@
 //! The three calls that a framework makes for every kernel. Each gives nothing, without having made
 //! the real call, when the general path in [`super::intercept`] has to take over.
 
-use super::Hook;
+use super::recording;
 use crate::cuda::error;
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
 use crate::preload::recorder::{Recorder, Ticket};
 use crate::preload::sys::thread::{self, CallMark, Depth, Thread};
@@ -19,9 +20,9 @@ pub fn last_error(
         #[inline(always)]
         move |thread| {
             let is_routine = |recorder: &Recorder| {
-                recorder.is_carefree() && !recorder.errors.last.concern(real_address)
+                recorder.is_carefree() && !recorder.caller.last_errors.concern(real_address)
             };
-            if !(thread.is_in_program() && thread.peek(is_routine)) {
+            if !(thread.is_in_program() && recording::peek(thread, is_routine)) {
                 return None;
             }
             let result = real();
@@ -49,7 +50,8 @@ pub fn runtime_launch(
             if !thread.is_in_program() {
                 return None;
             }
-            let _in_call = thread.record_at_once(
+            let _in_call = recording::record_at_once(
+                thread,
                 #[inline(always)]
                 |recorder| Some(recorder.begin_runtime_launch(hook, function)),
             )?;
@@ -57,7 +59,9 @@ pub fn runtime_launch(
                 let _nested = thread.enter(Depth::Runtime, frame);
                 real()
             };
-            if result as i32 == error::SUCCESS && thread.peek(Recorder::has_recorded_launch) {
+            if result as i32 == error::SUCCESS
+                && recording::peek(thread, Recorder::has_recorded_launch)
+            {
                 return Some(result);
             }
             Some(record_rest(
@@ -86,7 +90,8 @@ pub fn driver_launch(
             let mark = CallMark::new();
             let frame = mark.address();
             let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
-            let plain = thread.record_at_once(
+            let plain = recording::record_at_once(
+                thread,
                 #[inline(always)]
                 |recorder| {
                     recorder
@@ -104,7 +109,8 @@ pub fn driver_launch(
                 real()
             };
             let trouble = match result as i32 {
-                error::SUCCESS => match thread.record_at_once(
+                error::SUCCESS => match recording::record_at_once(
+                    thread,
                     #[inline(always)]
                     |recorder| recorder.accept_plain(&plain),
                 ) {
@@ -117,7 +123,7 @@ pub fn driver_launch(
                 stream,
                 work: Work::Kernel(launch),
             };
-            let status = thread.record(move |recorder| {
+            let status = recording::record(thread, move |recorder| {
                 recorder.finish_plain(hook, real_address, &request, plain, trouble)
             });
             Some(super::intercept::with_status(result, status))
@@ -145,7 +151,7 @@ fn record_rest(
     result: usize,
     has_begun: bool,
 ) -> usize {
-    let status = thread.record(|recorder| {
+    let status = recording::record(thread, |recorder| {
         let request = &mut Request::Other;
         decode(request);
         let mut ticket = Ticket::new(hook, real_address, request, true);

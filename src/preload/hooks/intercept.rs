@@ -1,8 +1,10 @@
 //! The life of one hooked call. The real function runs exactly once, outside `catch_unwind`, with
 //! no lock of ours held.
 
-use super::{Hook, Layer, wrap};
+use super::start::REPORTS;
+use super::{recording, wrap};
 use crate::cuda::error;
+use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::request::{Out, Registration, Request, Text};
 use crate::preload::model::registry;
 use crate::preload::recorder::Ticket;
@@ -57,15 +59,18 @@ pub fn call(
                 if !matches!(registration, Registration::Kernel { .. }) =>
             {
                 let result = real();
-                thread.trace(|| registry::apply(registration, result));
+                let kernels = REPORTS.get().map(|reports| &reports.state.kernels);
+                thread.trace(|| registry::apply(registration, result, kernels));
                 result
             }
             _ => {
                 let mut ticket =
                     Ticket::new(hook, real_address, request, outside == Depth::Program);
-                thread.record(|recorder| recorder.before(&mut ticket));
+                recording::record(thread, |recorder| recorder.before(&mut ticket));
                 let result = real();
-                let status = thread.record(|recorder| recorder.after(&mut ticket, result as i32));
+                let status = recording::record(thread, |recorder| {
+                    recorder.after(&mut ticket, result as i32)
+                });
                 with_status(result, status)
             }
         }
@@ -98,7 +103,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::preload::{guard, hooks};
+    use crate::preload::hooks::table;
 
     /// A panic turns tracing off for good, so it happens in a process of its own.
     #[test]
@@ -106,7 +111,7 @@ mod tests {
         const IN_CHILD: &str = "PANIC_IN_THIS_PROCESS";
         if std::env::var_os(IN_CHILD).is_some() {
             guard::announce_panics();
-            let (hook, calls) = (hooks::named(b"cuInit").unwrap(), Cell::new(0));
+            let (hook, calls) = (table::named(b"cuInit").unwrap(), Cell::new(0));
             for expected in 1..=2 {
                 let result = call(
                     hook,

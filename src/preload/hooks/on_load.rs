@@ -4,29 +4,26 @@
 //! But the `_init` that the C toolchain gives every object calls `__gmon_start__` if anyone defines
 //! it. At that moment the object is relocated, and no thread can be inside it yet.
 
-use std::arch::naked_asm;
 use std::cell::LazyCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{HOOKS, Hook, Layer, dlsym, wrap};
+use super::table::{self, HOOKS};
+use super::{dlsym, start, thunks, wrap};
 use crate::config::Config;
-use crate::preload::abi::{driver, resolve};
+use crate::preload::abi::hook::{FIRST_LETTERS, Hook, Layer};
+use crate::preload::abi::{driver, lookup, resolve};
 use crate::preload::failure::coverage::{self, StaticRuntime};
-use crate::preload::hooks;
-use crate::preload::model::state;
+use crate::preload::model::gaps;
 use crate::preload::stack::python;
 use crate::preload::static_runtime::{self, Outcome};
 use crate::preload::sys::guard;
 use crate::preload::sys::object::{self, Import, Object, Symbols};
 
-/// How the names of hooked functions, and `dlsym`, begin.
-pub const INTERESTING: &[[u8; 2]] = &[*b"cu", *b"__", *b"dl"];
-
 #[unsafe(naked)]
 #[cfg_attr(interpose, unsafe(no_mangle))]
 pub extern "C" fn __gmon_start__() {
-    naked_asm!("mov rdi, [rsp]", "jmp {}", sym library_starts)
+    pass_caller!(library_starts)
 }
 
 extern "C" fn library_starts(caller: usize) {
@@ -54,9 +51,9 @@ fn examine(object: Object) {
     };
     let is_driver = symbols.soname() == Some(resolve::DRIVER_SONAME);
     let mut could_load_the_driver = false;
-    for import in symbols.imports(INTERESTING) {
+    for import in symbols.imports(FIRST_LETTERS) {
         could_load_the_driver |= matches!(import.name, b"dlopen" | b"dlsym");
-        if let Some(hook) = hooks::named(import.name) {
+        if let Some(hook) = table::named(import.name) {
             bind(object, &symbols, &import, hook);
         } else if import.name == b"dlsym" && !is_driver {
             bind_dlsym(object, &import);
@@ -65,7 +62,7 @@ fn examine(object: Object) {
     if is_driver {
         driver::forget();
         // If no call ever reaches us, `cudatrace run` should hear of that too.
-        state::get();
+        start::reports();
     } else if could_load_the_driver {
         watch_static_runtime(object);
     }
@@ -104,7 +101,7 @@ fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook)
         unbound && target == hook.export() && resolve::depends_on_scope(object, hook, version);
     // SAFETY: the target makes the same call, and no other thread is using the object yet.
     if target != current && !is_left_to_loader && !unsafe { object.redirect(import, target) } {
-        coverage::note(
+        gaps::note(
             format!("a call to {} may reach another copy of CUDA", hook.name),
             false,
         );
@@ -118,7 +115,7 @@ fn bind_dlsym(object: Object, import: &Import) {
         return;
     }
     // With another wrapper about, ours might lead to it where the object would have gone around it.
-    let Some(system) = dlsym::only_other() else {
+    let Some(system) = lookup::only_other() else {
         return;
     };
     let unbound = import.lazy && object.contains(current);
@@ -145,7 +142,7 @@ fn watch_static_runtime(object: Object) {
         Path::new(object.name())
     };
     let mut redirect =
-        |index: usize, original| allowed.then(|| hooks::thunk(runtime[index], original))?;
+        |index: usize, original| allowed.then(|| thunks::thunk(runtime[index], original))?;
     let runtime = match static_runtime::watch(file, object.bias, &names, &mut redirect) {
         Outcome::Absent => return,
         Outcome::Stripped => StaticRuntime::Stripped,
@@ -155,5 +152,5 @@ fn watch_static_runtime(object: Object) {
         Outcome::Patched { refused } => StaticRuntime::Patched { refused },
         Outcome::Failed(why) => StaticRuntime::Unpatched(why),
     };
-    coverage::note_static_runtime(object.path(), runtime);
+    (coverage::STATIC_RUNTIMES.lock()).insert(object.path(), runtime);
 }

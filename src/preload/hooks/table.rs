@@ -3,7 +3,10 @@
 //! `cuGetExportTable` must never appear here. Runtimes check that the driver is NVIDIA's by the
 //! addresses of those tables.
 
-use super::{Hook, Layer, Words, entry};
+use std::mem::offset_of;
+
+use super::entry;
+use crate::preload::abi::hook::{self, Entry, Hook, Layer, Words};
 use crate::preload::abi::request::Awaited::{Context, Event, Stream};
 use crate::preload::abi::request::NodePlace::{InExecutable, InItsGraph};
 use crate::preload::abi::request::Request::*;
@@ -11,7 +14,7 @@ use crate::preload::abi::request::{
     CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
     NodePlace, Out, Registration, Request, Shape, Text, Work,
 };
-use crate::preload::failure::coverage;
+use crate::preload::model::gaps;
 
 macro_rules! hooks {
     ($($layer:ident { $($($name:ident)|+ ($($argument:pat),*) => $request:expr;)* })*) => {
@@ -46,24 +49,19 @@ macro_rules! hooks {
             // In unit tests it is not exported, and would be dropped along with its label.
             #[cfg(not(interpose))]
             #[used]
-            static KEPT: entry::Entry = $name;
+            static KEPT: Entry = $name;
 
             #[unsafe(naked)]
             #[cfg_attr(interpose, unsafe(no_mangle))]
             pub unsafe extern "C-unwind" fn $name() {
-                std::arch::naked_asm!(
-                    own_label!($name),
-                    "lea rax, [rip + {hook}]",
-                    "movq xmm0, rax",
-                    "movq xmm1, [rax + {real}]",
-                    "jmp [rax + {enter}]",
-                    hook = sym HOOK,
-                    real = const std::mem::offset_of!(Hook, real),
-                    enter = const std::mem::offset_of!(Hook, enter),
-                )
+                export_stub!($name, HOOK, offset_of!(Hook, real), offset_of!(Hook, enter))
             }
         }
     };
+}
+
+pub fn named(name: &[u8]) -> Option<&'static Hook> {
+    hook::named(HOOKS, name)
 }
 
 const fn is_per_thread(name: &str) -> bool {
@@ -267,7 +265,7 @@ fn transfer(stream: usize) -> Request {
 
 fn launch_on_many_devices() -> Request {
     let what = "launches by cuLaunchCooperativeKernelMultiDevice are not followed";
-    coverage::note(what.into(), true);
+    gaps::note(what.into(), true);
     Other
 }
 

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::{HOOKS, Hook, Layer};
+use super::table::HOOKS;
+use super::thunks;
+use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::resolve;
-use crate::preload::failure::coverage;
-use crate::preload::hooks;
+use crate::preload::model::gaps;
 use crate::preload::sys::object;
 
 /// An address that traces a call and makes it to `real`, and to nothing else.
@@ -28,8 +29,8 @@ pub fn wrapper(hook: &'static Hook, real: usize) -> usize {
             return hook.export();
         }
     }
-    hooks::thunk(hook, real).unwrap_or_else(|| {
-        coverage::note(
+    thunks::thunk(hook, real).unwrap_or_else(|| {
+        gaps::note(
             format!("{} had too many implementations to watch", hook.name),
             hook.launches(),
         );
@@ -57,7 +58,7 @@ pub fn wrapper_by_address(name: &[u8], address: usize, per_thread: bool) -> usiz
     }
     let is_ours = || object::containing(address, |object| object.is_ours()) == Some(true);
     if let Some(hook) = family().find(|hook| hook.launches() && !is_ours()) {
-        coverage::note(
+        gaps::note(
             format!(
                 "the driver gave out a form of {} that is not known",
                 hook.name

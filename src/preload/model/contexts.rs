@@ -8,13 +8,13 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::gate::{Counted, Gate};
-use super::markers::MarkerPage;
+use super::markers::SpareMarkers;
 use super::state::State;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver, Restore};
 use crate::preload::abi::request::{ContextEnd, Handle};
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 
 #[derive(Default)]
 pub struct Context {
@@ -29,7 +29,7 @@ pub struct Context {
     /// Unconfirmed work on streams that are gone, and that we no longer have a record of.
     pub forgotten_work: AtomicU64,
     pub spare_events: Mutex<Vec<Handle>>,
-    pub marker_page: Mutex<MarkerPage>,
+    pub spare_markers: Mutex<SpareMarkers>,
 }
 
 impl Context {

@@ -12,7 +12,7 @@ use super::kernels::Launchable;
 use crate::preload::abi::request::{Handle, NodePlace, Shape};
 use crate::preload::stack::python::StackId;
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 
 #[derive(Clone)]
 pub struct Node {

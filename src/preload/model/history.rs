@@ -1,20 +1,19 @@
 //! What each thread has called, and what it is calling now.
 
 use std::collections::VecDeque;
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use super::code::Code;
 use super::kernels::Launchable;
 use super::lane::Position;
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, Shape};
-use crate::preload::hooks::{HOOKS, Hook};
 use crate::preload::stack::native::{self, Addresses};
 use crate::preload::stack::python::{self, PythonStack, StackId};
 use crate::preload::sys::clock::{Calendar, Moment};
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::{Leaked, lock};
 use crate::trace::{Call, CallRecord};
 
 const KEPT_CALLS: usize = 128;
@@ -113,8 +112,8 @@ pub struct Blocking {
 pub struct ThreadLog {
     /// 0 while no thread has it.
     pub thread: AtomicU32,
-    /// The address of the outermost hook that the thread is in, or 0.
-    hook: AtomicUsize,
+    /// The outermost hook that the thread is in.
+    hook: Leaked<Hook>,
     calls: AtomicU64,
     /// An error is open, or may be, so this thread's successful calls say whether it was survived.
     pub must_show_successes: AtomicBool,
@@ -129,7 +128,7 @@ pub struct InCall(&'static ThreadLog);
 impl Drop for InCall {
     #[inline]
     fn drop(&mut self) {
-        self.0.hook.store(0, Release);
+        self.0.hook.forget();
     }
 }
 
@@ -138,7 +137,7 @@ impl ThreadLog {
     pub fn enter(&'static self, hook: &'static Hook) -> InCall {
         // Only the owner writes, so no locked instruction is needed.
         self.calls.store(self.calls() + 1, Relaxed);
-        self.hook.store(ptr::from_ref(hook).addr(), Release);
+        self.hook.set(hook);
         InCall(self)
     }
 
@@ -147,11 +146,7 @@ impl ThreadLog {
     }
 
     pub fn current_call(&self) -> Option<&'static Hook> {
-        let address = self.hook.load(Acquire);
-        HOOKS
-            .iter()
-            .copied()
-            .find(|hook| ptr::from_ref(*hook).addr() == address)
+        self.hook.get()
     }
 
     /// Only on the thread itself, before something that may block.

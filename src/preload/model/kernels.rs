@@ -15,8 +15,8 @@ use crate::config::Config;
 use crate::cuda::kernel_name;
 use crate::preload::abi::driver;
 use crate::preload::abi::request::{CodeRequest, Handle, HandleKind};
-use crate::preload::sys::fork::lock;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 use crate::trace::Kernel;
 
 /// Kernels that wait for peers which cannot start, or be served, until the launch has returned.

@@ -13,11 +13,11 @@ use super::contexts::Context;
 use super::gate::LONGEST_HOLD;
 use super::ledger::{Job, Ledger, Operation};
 use super::markers::Marker;
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape};
-use crate::preload::hooks::Hook;
 use crate::preload::stack::python::StackId;
 use crate::preload::sys::clock::{self, Moment, QuickClock};
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 
 /// The longest wait for work that is queued behind something that may never finish.
 pub const LONGEST_GRACE: Duration = Duration::from_millis(50);

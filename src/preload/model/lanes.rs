@@ -12,7 +12,7 @@ use super::lane::{Lane, Position};
 use super::ledger::{Job, Ledger, Operation, Totals};
 use crate::preload::abi::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 
 /// Lanes whose stream or thread is gone are kept for the trace's recent calls, and for longer if
 /// their work is unconfirmed.
@@ -122,7 +122,7 @@ impl Lanes {
             lane.context.stalled_lanes.fetch_sub(1, Relaxed);
         }
         if let Some(marker) = books.marker.take_if(|_| is_idle) {
-            lock(&lane.context.marker_page).give_back(marker);
+            lock(&lane.context.spare_markers).give_back(marker);
         }
         lock(&lane.context.spare_events).append(&mut books.spare_events);
     }

@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 
 use super::graphs::Graph;
 use super::kernels::Launchable;
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::Shape;
-use crate::preload::hooks::Hook;
+use crate::preload::arch;
 use crate::preload::stack::python::StackId;
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::memory;
 
 /// Confirmed work that is kept for the trace's recent calls.
 const KEPT_DONE: usize = 64;
@@ -146,8 +146,8 @@ impl Ledger {
         self.begun += 1;
         self.recent.push_back(numbered(self.begun));
         if let Some(newest) = self.recent.back() {
-            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr());
-            memory::prefetch(ptr::from_ref(newest).wrapping_add(2).addr() + 64);
+            arch::prefetch(ptr::from_ref(newest).wrapping_add(2).addr());
+            arch::prefetch(ptr::from_ref(newest).wrapping_add(2).addr() + 64);
         }
         self.begun
     }
@@ -344,66 +344,5 @@ impl Ledger {
 
     pub fn latest(&self) -> impl Iterator<Item = &Operation> {
         self.recent.iter().rev().take(KEPT_DONE)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::preload::hooks::HOOKS;
-
-    /// Operations from different hooks count as different sites.
-    fn queue(ledger: &mut Ledger, site: usize) -> u64 {
-        let number = ledger.begin(|number| Operation {
-            number,
-            job: Job::Transfer,
-            hook: HOOKS[site],
-            shape: Shape::default(),
-            stack: StackId::default(),
-            begun: Moment::default(),
-            marked: None,
-        });
-        ledger.accept(number);
-        number
-    }
-
-    #[test]
-    fn a_rare_operation_survives_a_flood_of_later_ones() {
-        let mut ledger = Ledger::default();
-        let rare = (0..100_000)
-            .map(|index| queue(&mut ledger, usize::from(index == 500)))
-            .collect::<Vec<_>>()[500];
-        let unfinished = ledger.unfinished();
-        assert!(
-            unfinished
-                .iter()
-                .any(|run| run.first.number == rare && run.is_folded)
-        );
-        assert_eq!(unfinished.iter().map(|run| run.count).sum::<u64>(), 100_000);
-        assert!(unfinished.len() < KEPT_UNCONFIRMED + BATCH + KEPT_OLDEST + 3);
-    }
-
-    #[test]
-    fn confirming_clears_folded_work_and_nothing_later() {
-        let mut ledger = Ledger::default();
-        let last = (0..20_000).map(|_| queue(&mut ledger, 0)).max().unwrap();
-        ledger.confirm(last - 1);
-        let numbers: Vec<_> = ledger
-            .unfinished()
-            .iter()
-            .map(|run| run.first.number)
-            .collect();
-        assert_eq!(numbers, [last]);
-    }
-
-    #[test]
-    fn a_landed_marker_leaves_its_own_operation_in_doubt() {
-        let mut ledger = Ledger::default();
-        for _ in 0..5 {
-            queue(&mut ledger, 0);
-        }
-        ledger.reach_marker(3);
-        assert_eq!(ledger.unfinished()[0].first.number, 3);
-        assert!(ledger.leans_on_markers());
     }
 }

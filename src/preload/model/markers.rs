@@ -6,8 +6,9 @@ use super::lane::{Books, Lane, OwnLane};
 use super::state::State;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
-use crate::preload::sys::fork::lock;
-use crate::preload::sys::{guard, memory};
+use crate::preload::abi::pinned::PinnedWord;
+use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 
 /// Enough that a second allocation, which may wait for the device, is rare.
 const PAGE_BYTES: usize = 64 << 10;
@@ -16,52 +17,26 @@ const MARKER_BYTES: usize = 64;
 /// How often the marker is read back, so that finished work leaves the ledger.
 const READ_EVERY: u64 = 256;
 
-#[derive(Clone, Copy, Default)]
-pub struct Marker {
-    host: usize,
-    device: usize,
-}
+pub type Marker = PinnedWord;
 
-/// The unused rest of a context's pinned page. It is freed with the context.
+/// A context's markers that are not in use. They are freed with the context.
 #[derive(Default)]
-pub struct MarkerPage {
-    next: Marker,
-    bytes_left: usize,
-    spare: Vec<Marker>,
-}
+pub struct SpareMarkers(Vec<Marker>);
 
-impl MarkerPage {
+impl SpareMarkers {
     /// No write to it may still be queued.
     pub fn give_back(&mut self, marker: Marker) {
-        self.spare.push(marker);
+        self.0.push(marker);
     }
 
     fn take(&mut self, driver: &Driver, lane: &Lane) -> driver::Result<Marker> {
-        if let Some(marker) = self.spare.pop() {
-            // SAFETY: the page lasts as long as the context, in which work is being queued.
-            unsafe { (marker.host as *mut u32).write_volatile(0) };
-            return Ok(marker);
-        }
-        if self.bytes_left == 0 {
+        if self.0.is_empty() {
             let _current = lane.context.make_current(driver)?;
-            let host = driver.allocate_pinned(PAGE_BYTES).and_then(|host| {
-                if host == 0 {
-                    Err(error::NOT_SUPPORTED)
-                } else {
-                    Ok(host)
-                }
-            })?;
-            // SAFETY: the driver has just given us this much host memory.
-            unsafe { (host as *mut u8).write_bytes(0, PAGE_BYTES) };
-            let device = driver.device_pointer(host)?;
-            (self.next, self.bytes_left) = (Marker { host, device }, PAGE_BYTES);
+            self.0
+                .extend(driver.pinned_words(PAGE_BYTES, MARKER_BYTES)?);
         }
-        let marker = self.next;
-        self.next = Marker {
-            host: marker.host + MARKER_BYTES,
-            device: marker.device + MARKER_BYTES,
-        };
-        self.bytes_left -= MARKER_BYTES;
+        let marker = self.0.pop().ok_or(error::NOT_SUPPORTED)?;
+        marker.clear();
         Ok(marker)
     }
 }
@@ -102,7 +77,7 @@ pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> 
         return None;
     }
     // Allocating would otherwise invalidate another thread's capture.
-    let take = || guard::uncancellable(|| lock(&lane.context.marker_page).take(driver, lane));
+    let take = || guard::uncancellable(|| lock(&lane.context.spare_markers).take(driver, lane));
     let marker = state.captures.exemption(driver).call(take)?;
     let marker = marker.map_err(|code| refused(state, code)).ok();
     lane.books().marker = marker;
@@ -120,17 +95,10 @@ fn refused(state: &State, code: i32) {
 
 /// The number of the last operation whose marker has landed, or 0 if none has.
 pub fn landed(books: &mut Books) -> Option<u64> {
-    let mut bytes = [0; 4];
-    if memory::read_pinned(books.marker?.host, &mut bytes) != bytes.len() {
-        return None;
-    }
+    let low_half = books.marker?.read()?;
     // The marker holds the low half of the number.
     let begun = books.ledger.begun();
-    let number = begun.checked_sub(
-        (begun as u32)
-            .wrapping_sub(u32::from_ne_bytes(bytes))
-            .into(),
-    )?;
+    let number = begun.checked_sub((begun as u32).wrapping_sub(low_half).into())?;
     books.ledger.reach_marker(number);
     Some(number)
 }

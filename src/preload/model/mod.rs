@@ -5,6 +5,7 @@ pub mod arguments;
 pub mod capture;
 pub mod code;
 pub mod contexts;
+pub mod gaps;
 pub mod gate;
 pub mod graphs;
 pub mod history;

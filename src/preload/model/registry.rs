@@ -3,9 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::state;
+use super::kernels::Kernels;
 use crate::preload::abi::request::{Handle, Registration, text_at};
-use crate::preload::sys::fork::Inherited;
+use crate::preload::sys::sync::Inherited;
 
 #[derive(Default)]
 struct Registry {
@@ -32,7 +32,9 @@ pub fn after_fork() {
     REGISTRY.after_fork();
 }
 
-pub fn apply(registration: Registration, result: usize) {
+/// `kernels` is told when a handle may have come to mean another kernel.
+pub fn apply(registration: Registration, result: usize, kernels: Option<&Kernels>) {
+    let handles_changed = || kernels.map(Kernels::invalidate);
     let mut registry = REGISTRY.lock();
     match registration {
         Registration::Fatbin { wrapper } => {
@@ -58,12 +60,6 @@ pub fn apply(registration: Registration, result: usize) {
             registry.wrappers.insert(fatbin, 0);
             handles_changed();
         }
-    }
-}
-
-fn handles_changed() {
-    if let Some(state) = state::existing() {
-        state.kernels.invalidate();
     }
 }
 

@@ -10,7 +10,7 @@ use super::history::Site;
 use crate::cuda::{Capability, Version, error};
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::stack::native::Addresses;
-use crate::preload::sys::fork::{Inherited, lock};
+use crate::preload::sys::sync::{Inherited, lock};
 use crate::trace::{Device, Init};
 
 pub const MASK: &str = "CUDA_VISIBLE_DEVICES";

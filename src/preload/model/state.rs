@@ -8,20 +8,15 @@ use std::sync::{Mutex, OnceLock};
 use super::allocations::Allocations;
 use super::capture::Captures;
 use super::contexts::Contexts;
+use super::gaps;
 use super::graphs::Graphs;
 use super::history::Threads;
 use super::kernels::Kernels;
 use super::lanes::Lanes;
 use super::startup::Startup;
 use crate::config::{Config, Mode};
-use crate::preload::failure::call_log::CallLog;
-use crate::preload::failure::hang::Watchdog;
-use crate::preload::failure::outstanding::Outstanding;
-use crate::preload::failure::{Reporter, coverage, receipt};
-use crate::preload::hooks::exit;
 use crate::preload::sys::clock::{Calendar, Moment};
-use crate::preload::sys::fork::Leaked;
-use crate::preload::sys::{guard, stderr};
+use crate::preload::sys::stderr;
 
 pub struct State {
     pub config: &'static Config,
@@ -37,10 +32,6 @@ pub struct State {
     pub captures: Captures,
     pub graphs: Graphs,
     pub allocations: Mutex<Allocations>,
-    pub outstanding: Outstanding,
-    pub reporter: Mutex<Reporter>,
-    pub call_log: Option<CallLog>,
-    pub watchdog: Watchdog,
     /// Launches still to let pass before `sync` mode starts to wait.
     pub launches_to_skip: AtomicU64,
     /// A runtime reaches the driver by a path that we cannot see, so its own calls are recorded.
@@ -48,51 +39,15 @@ pub struct State {
     markers_unavailable: AtomicBool,
 }
 
-static STATE: Leaked<State> = Leaked::new();
 static STARTING_FOLDER: OnceLock<PathBuf> = OnceLock::new();
-
-pub fn existing() -> Option<&'static State> {
-    STATE.get()
-}
-
-pub fn get() -> &'static State {
-    existing().unwrap_or_else(|| {
-        let (state, is_first) = STATE.offer(State::new(config()));
-        if is_first && state.config.receipts.is_some() {
-            guard::heavy(|| receipt::leave(state, &Reporter::default(), false));
-        }
-        state
-    })
-}
-
-pub fn after_fork() {
-    STATE.forget();
-}
 
 /// Programs change folder, and people look for the trace where they started them.
 pub fn remember_starting_folder() -> &'static PathBuf {
     STARTING_FOLDER.get_or_init(|| std::env::current_dir().unwrap_or_default())
 }
 
-/// Forked children inherit the settings and the exit handler, so both are set up once.
-fn config() -> &'static Config {
-    static CONFIG: Leaked<Config> = Leaked::new();
-    CONFIG.get().unwrap_or_else(|| {
-        let (config, complaints) = Config::from_environment();
-        let (config, is_first) = CONFIG.offer(config);
-        if is_first {
-            crate::preload::get_ready();
-            exit::watch();
-            for complaint in complaints {
-                stderr::write(&format!("cudatrace: {complaint}; using the default\n"));
-            }
-        }
-        config
-    })
-}
-
 impl State {
-    fn new(config: &'static Config) -> Self {
+    pub fn new(config: &'static Config) -> Self {
         Self {
             config,
             pid: std::process::id(),
@@ -107,10 +62,6 @@ impl State {
             captures: Captures::default(),
             graphs: Graphs::default(),
             allocations: Mutex::default(),
-            outstanding: Outstanding::default(),
-            reporter: Mutex::default(),
-            call_log: config.log_all.then(CallLog::default),
-            watchdog: Watchdog::default(),
             launches_to_skip: AtomicU64::new(config.after),
             runtime_hides_driver: AtomicBool::new(false),
             markers_unavailable: AtomicBool::new(false),
@@ -139,7 +90,7 @@ impl State {
         if !self.markers_unavailable.swap(true, Relaxed) {
             let what = format!("markers are not available ({why}), so the mode is async");
             self.say(&format!("cudatrace: {what}\n"));
-            coverage::note(what, false);
+            gaps::note(what, false);
         }
     }
 

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use super::capture::{Exemption, Status};
 use super::contexts::Context;
+use super::gaps;
 use super::lane::{LONGEST_GRACE, Lane, OwnLane, Position};
 use super::state::State;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::abi::request::Handle;
-use crate::preload::failure::coverage;
 use crate::preload::sys::clock::{self, Moment};
-use crate::preload::sys::fork::lock;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 use crate::trace::Gap;
 
 /// Further work shares the newest probe.
@@ -210,7 +210,7 @@ fn failed(code: i32) -> Outcome {
         return Outcome::Fault(code);
     }
     if code != error::DEINITIALIZED {
-        coverage::note(
+        gaps::note(
             format!(
                 "{}: the driver answered {}",
                 Gap::WAIT_REFUSED,

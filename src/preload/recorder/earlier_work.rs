@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Recorder;
 use super::queue::{Queued, patience};
 use crate::preload::abi::driver::Driver;
-use crate::preload::failure::{self, Fault};
-use crate::preload::hooks::Hook;
+use crate::preload::abi::hook::Hook;
+use crate::preload::failure;
 use crate::preload::model::capture::Status;
 use crate::preload::model::lane::OwnLane;
 use crate::preload::model::ledger::Job;
@@ -35,15 +35,7 @@ impl Recorder {
             fault = self.wait_for_skipped_work(driver, lane, queued.status);
         }
         if let Some(code) = fault {
-            failure::fault(
-                self,
-                Fault {
-                    hook,
-                    code,
-                    context: Some(context),
-                    launch: None,
-                },
-            );
+            failure::fault(&mut self.caller, hook, code, Some(context), None);
         }
     }
 

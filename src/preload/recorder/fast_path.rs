@@ -12,8 +12,8 @@ use super::{Recorder, Ticket};
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
-use crate::preload::hooks::Hook;
 use crate::preload::model::capture::Status;
 use crate::preload::model::history::InCall;
 use crate::preload::model::kernels::{Handles, Launchable};
@@ -86,7 +86,7 @@ impl Recorder {
         }
 
         let api = if is_outermost { hook } else { self.api(hook) };
-        let (job, stack) = (Job::Kernel(kernel), self.walker.capture());
+        let (job, stack) = (Job::Kernel(kernel), self.caller.walker.capture());
         let number = lane.begin(job, api, launch.shape, stack, &mut self.clock);
         let in_call = is_outermost.then(|| self.begin_outermost(hook));
         (

@@ -13,32 +13,24 @@ use rustc_hash::FxHashMap;
 
 use crate::cuda::error;
 use crate::preload::abi::driver::Driver;
-use crate::preload::abi::request::{Handle, Request, Work};
-use crate::preload::failure::{self, Failed, ThreadErrors};
-use crate::preload::hooks::{Hook, Layer};
-use crate::preload::model::contexts::Context;
-use crate::preload::model::history::{InCall, PastCall, Site, ThreadLog};
-use crate::preload::model::kernels::{Handles, KernelCache};
+use crate::preload::abi::hook::{Hook, Layer};
+use crate::preload::abi::request::{Handle, Registration, Request, Work};
+use crate::preload::failure::{self, Caller, Failed, Reports};
+use crate::preload::model::history::{InCall, PastCall};
+use crate::preload::model::kernels::{Handles, KernelCache, Launchable};
 use crate::preload::model::lane::OwnLane;
 use crate::preload::model::lanes::StreamName;
 use crate::preload::model::ledger::Job;
 use crate::preload::model::state::State;
 use crate::preload::recorder::queue::Queued;
 use crate::preload::recorder::state_changes::Pending;
-use crate::preload::stack::native;
-use crate::preload::stack::python::Walker;
 use crate::preload::sys::clock::{Moment, QuickClock};
 use crate::preload::sys::guard;
 
 /// One thread's side of the recording.
 pub struct Recorder {
     pub state: &'static State,
-    pub thread: u32,
-    pub last_context: Option<&'static Context>,
-    pub errors: ThreadErrors,
-    pub started: Moment,
-    pub log: &'static ThreadLog,
-    walker: Walker,
+    pub caller: Caller,
     kernels: KernelCache,
     /// By current context and stream.
     lanes: FxHashMap<(Handle, Handle), Rc<OwnLane>>,
@@ -47,6 +39,8 @@ pub struct Recorder {
     /// The one used last, which is nearly always the one wanted next.
     last_lane: Option<((Handle, Handle), Rc<OwnLane>)>,
     clock: QuickClock,
+    /// The last host function that the runtime could give no handle for.
+    unresolved_kernel: Handle,
     logs_all: bool,
     transfer_timed_out: bool,
     skipped_work_timed_out: bool,
@@ -92,21 +86,17 @@ impl<'a> Ticket<'a> {
 }
 
 impl Recorder {
-    pub fn new(state: &'static State, thread: u32) -> Self {
+    pub fn new(reports: &'static Reports, thread: u32) -> Self {
         Self {
-            state,
-            thread,
-            last_context: None,
-            errors: ThreadErrors::default(),
-            started: Moment::now(),
-            log: state.threads.claim(thread),
-            walker: Walker::default(),
+            state: &reports.state,
+            caller: Caller::new(reports, thread),
+            unresolved_kernel: 0,
             kernels: KernelCache::default(),
             lanes: FxHashMap::default(),
             outermost: Outermost::default(),
             last_lane: None,
             clock: QuickClock::default(),
-            logs_all: state.call_log.is_some(),
+            logs_all: reports.call_log.is_some(),
             transfer_timed_out: false,
             skipped_work_timed_out: false,
         }
@@ -145,8 +135,8 @@ impl Recorder {
             hook: Some(hook),
             ..Outermost::default()
         };
-        self.errors.begin_call();
-        self.log.enter(hook)
+        self.caller.begin_call();
+        self.caller.log.enter(hook)
     }
 
     /// A runtime launch may queue other work too, such as copies when it loads code. Only its first
@@ -179,7 +169,7 @@ impl Recorder {
             }
         }
         if let (Request::LastError { .. }, error::SUCCESS) = (ticket.request, result) {
-            self.errors.last.found_none(ticket.real);
+            self.caller.last_errors.found_none(ticket.real);
         }
         let is_routine = result == error::SUCCESS
             && ticket.pending.is_none()
@@ -194,7 +184,7 @@ impl Recorder {
     /// A call that succeeds and changes nothing needs no attention.
     #[inline(always)]
     pub fn is_carefree(&self) -> bool {
-        !self.logs_all && !self.log.must_show_successes.load(Relaxed)
+        !self.logs_all && !self.caller.log.must_show_successes.load(Relaxed)
     }
 
     /// For work off the hot path, whose driver calls may be cancellation points.
@@ -218,10 +208,18 @@ impl Recorder {
             self.remember(hook, request, result);
         }
         if result == error::SUCCESS {
-            if is_outermost && self.log.must_show_successes.load(Relaxed) {
-                failure::succeeded(self, hook, request, self.outermost.queued.is_some());
+            if is_outermost && self.caller.log.must_show_successes.load(Relaxed) {
+                failure::succeeded(
+                    &mut self.caller,
+                    hook,
+                    request,
+                    self.outermost.queued.is_some(),
+                );
             }
         } else if result != error::NOT_READY {
+            if let Request::Register(Registration::Kernel { host_function, .. }) = *request {
+                self.unresolved_kernel = host_function;
+            }
             let failed = Failed {
                 hook,
                 api: self.api(hook),
@@ -229,10 +227,10 @@ impl Recorder {
                 request,
                 code: result,
                 is_outermost,
-                handles: self.handles(),
+                kernel: self.kernel_of(request),
                 loaded,
             };
-            failure::failed(self, failed);
+            failure::failed(&mut self.caller, failed);
         }
     }
 
@@ -275,6 +273,16 @@ impl Recorder {
         }
     }
 
+    /// A launch's kernel, and the handle that the driver was given for it.
+    fn kernel_of(&mut self, request: &Request) -> Option<(&'static Launchable, Handle)> {
+        let mut handles = request.launch().map(|_| self.handles())?;
+        // nvcc 13's stubs launch the null handle when they could not get their own.
+        if handles == Handles::default() {
+            handles.runtime = self.unresolved_kernel;
+        }
+        Some((self.kernel(handles), handles.driver))
+    }
+
     /// Whether the call belongs in the thread's history. Queued work is in its lane instead.
     #[inline(always)]
     fn is_worth_keeping(&self, request: &Request, result: i32) -> bool {
@@ -286,57 +294,38 @@ impl Recorder {
 
     fn remember(&mut self, hook: &'static Hook, request: &Request, result: i32) {
         let is_kept = self.is_worth_keeping(request, result);
-        if !is_kept && self.state.call_log.is_none() {
+        if !is_kept && self.caller.reports.call_log.is_none() {
             return;
         }
-        let kernel = match request {
-            Request::Queue {
-                work: Work::Kernel(launch),
-                ..
-            } => Some((self.kernel(self.handles()), launch.shape)),
-            _ => None,
-        };
+        let kernel = self.kernel_of(request).zip(request.launch());
+        let kernel = kernel.map(|((kernel, _), launch)| (kernel, launch.shape));
         let stream = self.outermost.queued.map(|(stream, _)| stream);
         let device = self
+            .caller
             .last_context
             .filter(|_| stream.is_some())
             .and_then(|context| context.device);
         let call = PastCall {
             hook,
             time: Moment::now(),
-            thread: self.thread,
+            thread: self.caller.thread,
             result,
             kernel,
             stream,
             device,
         };
         if is_kept {
-            self.log.remember(call);
+            self.caller.log.remember(call);
         }
-        if let Some(log) = &self.state.call_log {
-            log.add(self.state, call);
+        if let Some(log) = &self.caller.reports.call_log {
+            log.add(self.caller.reports, call);
         }
     }
 
     #[inline]
     fn launched(&mut self, hook: &'static Hook, job: &Job) {
-        if self.log.must_show_successes.load(Relaxed) {
-            self.shielded(|recorder| failure::launched(recorder, hook, job));
-        }
-    }
-
-    pub fn site(&mut self) -> Site {
-        Site {
-            native: native::capture(),
-            ..self.python_site()
-        }
-    }
-
-    pub fn python_site(&mut self) -> Site {
-        Site {
-            python: self.walker.capture(),
-            thread: self.thread,
-            ..Site::default()
+        if self.caller.log.must_show_successes.load(Relaxed) {
+            self.shielded(|recorder| failure::launched(&mut recorder.caller, hook, job));
         }
     }
 
@@ -344,7 +333,7 @@ impl Recorder {
         StreamName {
             stream,
             current_context: driver.current_context().unwrap_or(0),
-            thread: self.thread,
+            thread: self.caller.thread,
         }
     }
 }
@@ -355,7 +344,7 @@ impl Drop for Recorder {
             lane.thread_is_gone.store(true, Relaxed);
             lane.books().ledger.close();
         }
-        self.log.thread.store(0, Release);
+        self.caller.log.thread.store(0, Release);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::preload::model::graphs::Node;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::ledger::Job;
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
+use crate::preload::sys::sync::lock;
 
 impl Recorder {
     #[cold]
@@ -35,7 +35,7 @@ impl Recorder {
         launch: &KernelLaunch,
     ) -> Node {
         let words = arguments::words(kernel, launch);
-        let stack = self.walker.capture();
+        let stack = self.caller.walker.capture();
         let allocations = lock(&self.state.allocations);
         let pointers = words.iter().filter_map(|word| {
             let allocation = allocations.live_at(word.value)?.clone();
@@ -50,7 +50,7 @@ impl Recorder {
             kernel,
             shape: launch.shape,
             stack,
-            thread: self.thread,
+            thread: self.caller.thread,
             added: Moment::now(),
             pointers: pointers.collect(),
         }

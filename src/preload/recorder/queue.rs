@@ -7,9 +7,9 @@ use super::Recorder;
 use crate::config::Mode;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape, Work};
-use crate::preload::failure::{self, Fault, InFlight};
-use crate::preload::hooks::Hook;
+use crate::preload::failure::{self, InFlight};
 use crate::preload::model::capture::Status;
 use crate::preload::model::kernels::{Handles, Launchable};
 use crate::preload::model::lane::{Lane, OwnLane, Position};
@@ -90,7 +90,7 @@ impl Recorder {
             Work::Kernel(launch) => launch.shape,
             _ => Shape::default(),
         };
-        let stack = self.walker.capture();
+        let stack = self.caller.walker.capture();
         let number = lane.begin(queued.job.clone(), hook, shape, stack, &mut self.clock);
         queued.place = Some((lane, number));
     }
@@ -148,7 +148,7 @@ impl Recorder {
             .cloned()
             .or_else(|| guard::uncancellable(|| self.open_lane(driver, current, stream)))?;
         self.last_lane = Some(((current, stream), lane.clone()));
-        self.last_context = Some(lane.context);
+        self.caller.last_context = Some(lane.context);
         Some(lane)
     }
 
@@ -171,13 +171,13 @@ impl Recorder {
         if !self.state.startup.succeeded() {
             self.state.startup.cuda_is_running();
         }
-        self.state.watchdog.start(self.state);
+        self.caller.reports.start_watchdog();
         self.lanes
             .retain(|_, lane| !lane.stream_is_gone.load(Relaxed));
         let lane = self
             .state
             .lanes
-            .add(Lane::new(context, stream, self.thread));
+            .add(Lane::new(context, stream, self.caller.thread));
         let lane = Rc::new(OwnLane::new(lane, !self.state.config.is_narrowed()));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
@@ -252,13 +252,11 @@ impl Recorder {
             },
             Outcome::Fault(code) => {
                 failure::fault(
-                    self,
-                    Fault {
-                        hook,
-                        code,
-                        context: queued.place.as_ref().map(|(lane, _)| lane.context),
-                        launch: queued.in_flight(work),
-                    },
+                    &mut self.caller,
+                    hook,
+                    code,
+                    queued.place.as_ref().map(|(lane, _)| lane.context),
+                    queued.in_flight(work),
                 );
                 if queued.job.is_launch() {
                     return code;
@@ -289,13 +287,11 @@ impl Recorder {
         if error::is_fatal(code) {
             let context = queued.place.as_ref().map(|(lane, _)| lane.context);
             failure::fault(
-                self,
-                Fault {
-                    hook,
-                    code,
-                    context,
-                    launch: queued.in_flight(work).filter(|_| may_have_run),
-                },
+                &mut self.caller,
+                hook,
+                code,
+                context,
+                queued.in_flight(work).filter(|_| may_have_run),
             );
         }
     }

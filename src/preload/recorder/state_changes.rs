@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use super::Recorder;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
+use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::request::{
     Awaited, CodeRequest, ContextEnd, GraphRequest, Handle, MemoryKind, MemoryRequest, Request,
 };
-use crate::preload::failure::{self, Fault};
-use crate::preload::hooks::{Hook, Layer};
+use crate::preload::failure;
 use crate::preload::model::allocations::Allocation;
 use crate::preload::model::capture::Status;
 use crate::preload::model::code::Code;
@@ -23,8 +23,8 @@ use crate::preload::model::lane::Position;
 use crate::preload::model::registry;
 use crate::preload::stack::python;
 use crate::preload::sys::clock::Moment;
-use crate::preload::sys::fork::lock;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::lock;
 
 /// What has to be learnt before a call, because the call destroys it or races with other threads.
 pub enum Pending {
@@ -57,7 +57,9 @@ impl Recorder {
             return Pending::Nothing;
         };
         match *request {
-            Request::Init if state.config.hang_timeout.is_some() => state.watchdog.start(state),
+            Request::Init if state.config.hang_timeout.is_some() => {
+                self.caller.reports.start_watchdog()
+            }
             Request::Wait(awaited) => return self.prepare_wait(driver, hook, awaited),
             Request::RecordEvent { event, stream } => {
                 let stream = hook.stream(stream);
@@ -92,14 +94,16 @@ impl Recorder {
                 code @ (CodeRequest::LoadImage { .. } | CodeRequest::LoadFile { .. }),
             ) => {
                 let loading = guard::heavy(|| Kernels::image(&code)).map(Arc::new);
-                self.log.leave_note(loading.clone(), Position::default());
+                self.caller
+                    .log
+                    .leave_note(loading.clone(), Position::default());
                 return loading.map_or(Pending::Nothing, Pending::Loading);
             }
             Request::Code(code) => {
                 // With lazy loading, this is where PTX gets compiled.
                 if let Some(loading) = state.kernels.lazily_loaded(&code) {
-                    *lock(&self.log.blocking) = Blocking {
-                        call: self.log.calls(),
+                    *lock(&self.caller.log.blocking) = Blocking {
+                        call: self.caller.log.calls(),
                         loading: Some(loading),
                         ..Blocking::default()
                     };
@@ -168,9 +172,9 @@ impl Recorder {
     pub(super) fn may_block(&mut self, position: &Position) {
         let looks_for_hangs = self.state.config.hang_timeout.is_some();
         if !position.is_reached()
-            && (looks_for_hangs || self.walker.capture() == python::StackId::default())
+            && (looks_for_hangs || self.caller.walker.capture() == python::StackId::default())
         {
-            self.log.leave_note(None, position.clone());
+            self.caller.log.leave_note(None, position.clone());
         }
     }
 
@@ -185,7 +189,7 @@ impl Recorder {
         let (state, succeeded) = (self.state, result == error::SUCCESS);
         if let Request::Register(registration) = *request {
             if succeeded {
-                registry::apply(registration, 0);
+                registry::apply(registration, 0, Some(&state.kernels));
             }
             return None;
         }
@@ -258,7 +262,7 @@ impl Recorder {
                 lock(&state.allocations).free(allocation, site, when);
             }
             (Request::Memory(_), Pending::Unmapping(mappings)) => {
-                let (when, site) = (Moment::now(), self.site());
+                let (when, site) = (Moment::now(), self.caller.site());
                 let mut allocations = lock(&state.allocations);
                 for mapping in mappings {
                     allocations.free(mapping, site.clone(), when);
@@ -273,10 +277,10 @@ impl Recorder {
     }
 
     fn init_returned(&mut self, result: i32) {
-        let site = self.site();
+        let site = self.caller.site();
         guard::heavy(|| self.state.startup.init_returned(result, site));
         if result == error::SUCCESS {
-            self.state.watchdog.start(self.state);
+            self.caller.reports.start_watchdog();
         }
     }
 
@@ -295,15 +299,8 @@ impl Recorder {
             // The stream or event may belong to a context other than the current one.
             code if error::is_fatal(code) => {
                 let context = context.or_else(|| position.lanes().next().map(|lane| lane.context));
-                failure::fault(
-                    self,
-                    Fault {
-                        hook: self.api(hook),
-                        code,
-                        context,
-                        launch: None,
-                    },
-                );
+                let api = self.api(hook);
+                failure::fault(&mut self.caller, api, code, context, None);
             }
             _ => {}
         }
@@ -318,15 +315,8 @@ impl Recorder {
     ) {
         let state = self.state;
         if error::is_fatal(result) {
-            failure::fault(
-                self,
-                Fault {
-                    hook: self.api(hook),
-                    code: result,
-                    context: None,
-                    launch: None,
-                },
-            );
+            let api = self.api(hook);
+            failure::fault(&mut self.caller, api, result, None, None);
         } else if result != error::SUCCESS {
             return;
         }
@@ -339,9 +329,9 @@ impl Recorder {
     /// Unwinding costs little beside an ordinary allocation, but much beside a pooled one.
     fn memory_site(&mut self, kind: MemoryKind) -> Site {
         if kind == MemoryKind::Pooled {
-            self.python_site()
+            self.caller.python_site()
         } else {
-            self.site()
+            self.caller.site()
         }
     }
 

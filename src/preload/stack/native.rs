@@ -12,9 +12,10 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::loaded::{self, Object};
 use crate::cuda::kernel_name;
+use crate::preload::arch::PAGE_SIZE;
 use crate::preload::sys::elf_file::{self, ElfFile};
-use crate::preload::sys::fork::{self, Leaked};
-use crate::preload::sys::memory::PAGE_SIZE;
+use crate::preload::sys::fork;
+use crate::preload::sys::sync::Leaked;
 use crate::trace::NativeFrame;
 
 /// A deeper stack keeps its innermost frames.

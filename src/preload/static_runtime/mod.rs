@@ -10,13 +10,13 @@ mod symbols;
 use std::ops::Range;
 use std::path::Path;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use object::LittleEndian as LE;
 use object::elf::{SHN_UNDEF, SHT_DYNSYM, SHT_SYMTAB};
 
 use crate::cuda::Version;
+use crate::preload::arch::version;
 use crate::preload::sys::elf_file::{self, ElfFile};
-use crate::preload::sys::fork::Inherited;
+use crate::preload::sys::sync::Inherited;
 use symbols::Found;
 
 /// Every file with device code calls this, in its own runtime or in a shared one.
@@ -107,39 +107,24 @@ pub fn version(file: &Path) -> Option<Version> {
     let table = elf.symbol_table(SHT_SYMTAB)?;
     let Found { symbol, .. } =
         symbols::find(&elf, Some(table), &["cudaRuntimeGetVersion"]).pop()?;
-    let instructions = |symbol| {
-        let function = symbols::function(&elf, &elf.segments(), &symbol)?;
-        let decoder = Decoder::with_ip(
-            64,
-            &function.code,
-            function.address as u64,
-            DecoderOptions::NONE,
-        );
-        Some(decoder.into_iter().collect::<Vec<_>>())
-    };
-    let entry = instructions(symbol)?;
-    let targets: Vec<u64> = entry.iter().map(Instruction::near_branch_target).collect();
-    let mut callees = Vec::new();
+    let code = |symbol| symbols::function(&elf, &elf.segments(), &symbol);
+    let entry = code(symbol)?;
+    let targets = version::branch_targets(&entry.code, entry.address);
+    let mut bodies = vec![entry];
     elf.each_symbol(table, |symbol| {
         if elf_file::function_extent(symbol).is_some_and(|extent| targets.contains(&extent.start)) {
-            callees.push(*symbol);
+            bodies.extend(code(*symbol));
         }
     });
-    let bodies = std::iter::once(entry).chain(callees.into_iter().filter_map(instructions));
-    let mut numbers = bodies.flatten().filter_map(stored_version);
+    let is_version = |number: &u32| {
+        (7000..30_000).contains(number) && number.is_multiple_of(10) && number % 1000 < 200
+    };
+    let numbers = bodies
+        .iter()
+        .flat_map(|it| version::stored_numbers(&it.code));
+    let mut numbers = numbers.filter(is_version);
     let first = numbers.next()?;
     numbers
         .all(|number| number == first)
         .then(|| Version::from_cuda(first))
-}
-
-fn stored_version(instruction: Instruction) -> Option<u32> {
-    let is_store = instruction.mnemonic() == Mnemonic::Mov
-        && instruction.op0_kind() == OpKind::Memory
-        && instruction.op1_kind() == OpKind::Immediate32
-        && instruction.memory_displacement64() == 0;
-    let number = instruction.immediate32();
-    let is_version =
-        (7000..30_000).contains(&number) && number.is_multiple_of(10) && number % 1000 < 200;
-    (is_store && is_version).then_some(number)
 }

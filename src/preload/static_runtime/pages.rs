@@ -5,10 +5,9 @@ use std::ops::Range;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, c_int};
 
-use crate::preload::sys::memory::PAGE_SIZE;
+use crate::preload::arch::PAGE_SIZE;
+use crate::preload::arch::prologue::REACH;
 
-/// What a 32-bit displacement spans, less a margin.
-const REACH: usize = (1 << 31) - (1 << 20);
 const LOWEST_ADDRESS: usize = 1 << 16;
 /// A larger gap above the code may be the room that the heap or a stack grows into.
 const LARGEST_GAP_ABOVE: usize = 16 << 20;

@@ -8,7 +8,6 @@ use crate::preload::sys::elf_file::{self, ElfFile};
 
 /// Room for one function's moved prologue and the jump to its redirect.
 const SLOT_SIZE: usize = 128;
-const BREAKPOINT: u8 = 0xcc;
 
 struct Jump {
     name: usize,
@@ -53,7 +52,7 @@ pub fn apply(
         let to_hook = prologue::far_jump(hook);
         let via_slot = prologue::near_jump(address, original + moved.len()).filter(|_| is_near);
         contents.extend(moved.iter().chain(&to_hook));
-        contents.resize(contents.len().next_multiple_of(16), BREAKPOINT);
+        contents.resize(contents.len().next_multiple_of(16), prologue::BREAKPOINT);
         let bytes = via_slot.unwrap_or(to_hook);
         jumps.push(Jump {
             name,

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::preload::arch::ticks;
+
 /// Nanoseconds on a clock that never goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(u64);
@@ -11,18 +13,29 @@ impl Moment {
 
     #[inline]
     pub fn now() -> Self {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: the pointer is to a live value.
-        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        Self(read(libc::CLOCK_MONOTONIC).unwrap_or(0))
     }
 
     pub fn elapsed(self) -> Duration {
         Duration::from_nanos(Self::now().0.saturating_sub(self.0))
     }
+}
+
+/// In nanoseconds. Nothing for a clock that does not exist.
+#[inline]
+pub fn read(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: it writes only to `time`.
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
+    (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// What all the process's threads have used.
+pub fn processor_time() -> Duration {
+    Duration::from_nanos(read(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0))
 }
 
 /// One thread's way to tell the time for less than the system's clock costs.
@@ -69,12 +82,6 @@ impl QuickClock {
         }
         now
     }
-}
-
-#[inline(always)]
-fn ticks() -> u64 {
-    // SAFETY: every x86-64 processor has the instruction, which the system's clock uses too.
-    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 /// Turns moments into calendar time, by one offset, so that their order is kept.

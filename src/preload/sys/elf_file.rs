@@ -13,6 +13,7 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::pod::{self, Pod};
 
 use super::memory;
+use crate::preload::arch;
 
 pub type Section = SectionHeader64<LE>;
 pub type Segment = ProgramHeader64<LE>;
@@ -46,7 +47,7 @@ impl ElfFile {
             .open(path)
             .ok()?;
         let header: FileHeader64<LE> = records(&file, 0, 1)?.pop()?;
-        if header.e_ident.magic != elf::ELFMAG || header.e_machine.get(LE) != elf::EM_X86_64 {
+        if header.e_ident.magic != elf::ELFMAG || header.e_machine.get(LE) != arch::ELF_MACHINE {
             return None;
         }
         let sections: Vec<Section> =
@@ -107,7 +108,7 @@ impl ElfFile {
         };
         let skipped = size_of::<FileHeader64<LE>>();
         let length = (first.p_filesz.get(LE) as usize)
-            .min(memory::PAGE_SIZE)
+            .min(arch::PAGE_SIZE)
             .saturating_sub(skipped);
         let address = bias
             .wrapping_add(first.p_vaddr.get(LE) as usize)

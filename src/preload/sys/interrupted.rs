@@ -5,8 +5,8 @@
 use std::ffi::{c_int, c_void};
 use std::ops::{ControlFlow, Range};
 
-use super::fork::Leaked;
 use super::object;
+use super::sync::Leaked;
 
 /// Bounds a walk over damaged unwinding tables.
 const MOST_FRAMES: usize = 4096;

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::iovec;
 
 use super::guard;
+use crate::preload::arch::PAGE_SIZE;
 
-pub const PAGE_SIZE: usize = 4096;
 /// How many pieces go into one system call. Their list is on the stack.
 const BATCH: usize = 64;
 
@@ -114,12 +114,14 @@ fn read_by_pipe(address: usize, into: &mut [u8]) -> usize {
     done
 }
 
-/// Asks for a cache line that will be wanted soon. Any address will do.
-#[inline(always)]
-pub fn prefetch(address: usize) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: a prefetch never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) }
+pub fn address_space_limit() -> Option<u64> {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: the pointer is to a live value.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
 }
 
 #[cfg(test)]

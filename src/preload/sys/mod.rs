@@ -8,4 +8,5 @@ pub mod interrupted;
 pub mod memory;
 pub mod object;
 pub mod stderr;
+pub mod sync;
 pub mod thread;

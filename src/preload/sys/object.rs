@@ -12,8 +12,7 @@ use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use object::elf;
 
 use super::fork;
-
-const PAGE: usize = 4096;
+use crate::preload::arch::{self, PAGE_SIZE};
 
 /// Valid only while the object stays loaded, which the lifetime stands for.
 #[derive(Clone, Copy)]
@@ -183,7 +182,7 @@ impl<'a> Object<'a> {
         {
             return false;
         }
-        let page = import.slot & !(PAGE - 1);
+        let page = import.slot & !(PAGE_SIZE - 1);
         // The loader rounds both ends of the read-only range down to a page.
         let sealed = self
             .segments
@@ -191,12 +190,13 @@ impl<'a> Object<'a> {
             .filter(|s| s.p_type == elf::PT_GNU_RELRO)
             .any(|s| {
                 let start = self.loaded(s.p_vaddr as usize);
-                (start & !(PAGE - 1)..(start + s.p_memsz as usize) & !(PAGE - 1)).contains(&page)
+                (start & !(PAGE_SIZE - 1)..(start + s.p_memsz as usize) & !(PAGE_SIZE - 1))
+                    .contains(&page)
             });
         // SAFETY: the slot is a pointer in this object's data, and its protection is restored.
         unsafe {
             let protect =
-                |access| !sealed || libc::mprotect(page as *mut c_void, PAGE, access) == 0;
+                |access| !sealed || libc::mprotect(page as *mut c_void, PAGE_SIZE, access) == 0;
             if !protect(libc::PROT_READ | libc::PROT_WRITE) {
                 return false;
             }
@@ -381,9 +381,8 @@ impl<'a> Symbols<'a> {
             .chain(calls)
             .filter(move |relocation| relocation.symbol < first_own);
         foreign.filter_map(move |relocation| {
-            let lazy = relocation.kind == elf::R_X86_64_JUMP_SLOT;
-            let pointer =
-                lazy || matches!(relocation.kind, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_64);
+            let lazy = relocation.kind == arch::CALL_RELOCATION;
+            let pointer = lazy || arch::POINTER_RELOCATIONS.contains(&relocation.kind);
             if !pointer || relocation.addend != 0 || relocation.offset % 8 != 0 {
                 return None;
             }

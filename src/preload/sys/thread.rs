@@ -1,16 +1,11 @@
 //! Each thread's own state, which the hot path reaches without a lock.
-//!
-//! Rust's thread-local destructors are avoided: registering one takes the loader's lock, and exit
-//! handlers call CUDA after they have run. A pthread key frees the state instead.
 
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
-use super::fork::Leaked;
 use super::guard;
-use crate::preload::model::state;
-use crate::preload::recorder::Recorder;
+use crate::preload::arch;
 
 /// A thread with less stack left than this runs our code on a stack of ours.
 const LEAST_ROOM: usize = 64 << 10;
@@ -34,21 +29,6 @@ impl CallMark {
     }
 }
 
-// `std` registers the destructors of its own thread-locals with this glibc function, which waits
-// for the loader's lock. A constructor that holds that lock may be waiting for the thread. So this
-// library has a private one that does nothing, at the cost of a few bytes for a thread that reports.
-#[cfg(interpose)]
-std::arch::global_asm!(
-    ".pushsection .text.__cxa_thread_atexit_impl, \"ax\", @progbits",
-    ".weak __cxa_thread_atexit_impl",
-    ".hidden __cxa_thread_atexit_impl",
-    ".type __cxa_thread_atexit_impl, @function",
-    "__cxa_thread_atexit_impl:",
-    "xor eax, eax",
-    "ret",
-    ".popsection",
-);
-
 /// How far into CUDA the thread is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(u8)]
@@ -68,21 +48,11 @@ pub struct Thread {
     /// Found along with `errno`.
     stack_end: Cell<usize>,
     errno: Cell<*mut i32>,
-    recorder: Cell<*mut Recorder>,
+    /// What the layers above keep for this thread.
+    pub recorder: Cell<*mut c_void>,
 }
 
-// `thread_local!` in a shared library calls the loader at each use, and that call allocates on a
-// thread's first. A preloaded library can have its slot at a fixed offset instead.
-std::arch::global_asm!(
-    ".pushsection .tbss, \"awT\", @nobits",
-    ".globl cudatrace_thread",
-    ".hidden cudatrace_thread",
-    ".balign 8",
-    "cudatrace_thread:",
-    ".zero {bytes}",
-    ".popsection",
-    bytes = const size_of::<Thread>(),
-);
+const _: () = assert!(size_of::<Thread>() <= arch::THREAD_SLOT_BYTES);
 
 /// Restores the depth when a call returns, throws, or its thread is cancelled.
 pub struct Nested<'a> {
@@ -101,18 +71,8 @@ impl Drop for Nested<'_> {
 
 #[inline(always)]
 pub fn with<T>(work: impl FnOnce(&Thread) -> T) -> T {
-    let thread: *const Thread;
-    // SAFETY: this is the ABI's sequence for the address of the slot above, which starts as zeros
-    // and lasts as long as the thread.
-    work(unsafe {
-        std::arch::asm!(
-            "mov {0}, qword ptr fs:[0]",
-            "add {0}, qword ptr [rip + cudatrace_thread@GOTTPOFF]",
-            out(reg) thread,
-            options(pure, readonly, nostack),
-        );
-        &*thread
-    })
+    // SAFETY: the slot is this thread's own, and zeros are a valid `Thread`.
+    work(unsafe { &*(arch::thread_slot() as *const Thread) })
 }
 
 impl Thread {
@@ -147,8 +107,8 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn is_short_of_room(&self) -> bool {
-        stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM
+    pub fn is_short_of_room(&self) -> bool {
+        arch::stack_pointer().wrapping_sub(self.stack_end.get()) < LEAST_ROOM
     }
 
     #[inline(always)]
@@ -202,7 +162,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn as_tracer<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+    pub fn as_tracer<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let (outside, errno) = (self.depth.replace(Depth::Tracer), self.errno());
         // SAFETY: `errno` is this thread's own, and lives as long as it does.
         let saved = unsafe { *errno };
@@ -214,70 +174,9 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn record<T>(&self, work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-        self.trace(|| {
-            if self.recorder.get().is_null() {
-                self.start();
-            }
-            // SAFETY: the box is this thread's alone, and `trace` does not nest.
-            work(unsafe { &mut *self.recorder.get() })
-        })
-    }
-
-    /// As [`Self::record`], but gives nothing where that would have to make a recorder or a stack.
-    /// The thread must not be in our own code already.
-    #[inline(always)]
-    pub fn record_at_once<T>(&self, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
-        let recorder = self.recorder.get();
-        if recorder.is_null() || !guard::is_tracing() || self.is_short_of_room() {
-            return None;
-        }
-        // SAFETY: the box is this thread's alone, and our own code does not nest.
-        let recorder = unsafe { &mut *recorder };
-        self.as_tracer(
-            #[inline(always)]
-            || work(recorder),
-        )?
-    }
-
-    #[inline(always)]
     pub fn is_in_program(&self) -> bool {
         self.depth.get() == Depth::Program
     }
-
-    /// False for a thread with no recorder. The thread must not be in our own code already.
-    #[inline(always)]
-    pub fn peek(&self, question: impl FnOnce(&Recorder) -> bool) -> bool {
-        // SAFETY: as above.
-        unsafe { self.recorder.get().as_ref() }.is_some_and(question)
-    }
-
-    #[cold]
-    fn start(&self) {
-        static KEY: Leaked<Option<libc::pthread_key_t>> = Leaked::new();
-        let recorder =
-            guard::uncancellable(|| Box::into_raw(Box::new(Recorder::new(state::get(), id()))));
-        self.recorder.set(recorder);
-        let key = KEY.get_or_make(|| {
-            let mut key = 0;
-            // SAFETY: the pointer is to a live key, and the library is never unloaded.
-            (unsafe { libc::pthread_key_create(&mut key, Some(finish)) } == 0).then_some(key)
-        });
-        if let Some(key) = key {
-            // SAFETY: the key exists. Any value but null makes `finish` run.
-            unsafe { libc::pthread_setspecific(*key, recorder.cast()) };
-        }
-    }
-}
-
-#[inline(always)]
-fn stack_pointer() -> usize {
-    let pointer;
-    // SAFETY: it only reads a register.
-    unsafe {
-        std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags))
-    };
-    pointer
 }
 
 #[cold]
@@ -286,24 +185,8 @@ fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::grow(SPARE_STACK_BYTES, work)
 }
 
-unsafe extern "C" fn finish(_: *mut c_void) {
-    with(|thread| {
-        thread.trace(|| {
-            let recorder = thread.recorder.replace(ptr::null_mut());
-            if !recorder.is_null() {
-                // SAFETY: the box came from `start`, and is no longer reachable.
-                drop(unsafe { Box::from_raw(recorder) });
-            }
-        })
-    });
-}
-
 /// The kernel's id for this thread.
 pub fn id() -> u32 {
     // SAFETY: the call takes no arguments. glibc has had a wrapper only since 2.30.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
-}
-
-pub fn after_fork() {
-    with(|thread| thread.recorder.set(ptr::null_mut()));
 }

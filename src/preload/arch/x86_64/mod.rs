@@ -1,3 +1,143 @@
-//! x86-64.
+//! x86-64, with the System V calling convention.
 
 pub mod prologue;
+pub mod version;
+
+use object::elf;
+
+pub const ELF_MACHINE: u16 = elf::EM_X86_64;
+/// A relocation for a call, which the loader may fill lazily.
+pub const CALL_RELOCATION: u32 = elf::R_X86_64_JUMP_SLOT;
+pub const POINTER_RELOCATIONS: [u32; 2] = [elf::R_X86_64_GLOB_DAT, elf::R_X86_64_64];
+pub const OLDEST_GLIBC_VERSION: &std::ffi::CStr = c"GLIBC_2.2.5";
+/// Where glibc keeps the kernel's id in the record that a `pthread_t` points to.
+pub const THREAD_ID_OFFSET: usize = 0x2d0;
+pub const PAGE_SIZE: usize = 4096;
+pub const THUNK_BYTES: usize = 16;
+
+#[inline(always)]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, which the system's clock uses too.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Asks for a cache line that will be wanted soon. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) }
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads a register.
+    unsafe {
+        std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags))
+    };
+    pointer
+}
+
+/// The address of this thread's slot, which starts as zeros and lasts as long as the thread.
+#[inline(always)]
+pub fn thread_slot() -> usize {
+    let slot;
+    // SAFETY: this is the ABI's sequence for a thread-local at a fixed offset.
+    unsafe {
+        std::arch::asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + cudatrace_thread@GOTTPOFF]",
+            out(reg) slot,
+            options(pure, readonly, nostack),
+        );
+    }
+    slot
+}
+
+/// The body of a function that returns 0.
+#[cfg(interpose)]
+macro_rules! return_zero {
+    () => {
+        "xor eax, eax\nret"
+    };
+}
+
+/// The body of an export. It jumps to the entry at offset `$enter` in the static `$hook`, with the
+/// hook's address and the word at its offset `$real` as the first two floating-point arguments.
+macro_rules! export_stub {
+    ($name:ident, $hook:path, $real:expr, $enter:expr) => {
+        std::arch::naked_asm!(
+            own_label!($name),
+            "lea rax, [rip + {hook}]",
+            "movq xmm0, rax",
+            "movq xmm1, [rax + {real}]",
+            "jmp [rax + {enter}]",
+            hook = sym $hook,
+            real = const $real,
+            enter = const $enter,
+        )
+    };
+}
+
+/// `$count` stubs of [`THUNK_BYTES`] each. They do as [`export_stub`] does, for the pair of a hook
+/// and a real function that has their index in `$bindings`.
+macro_rules! thunk_stubs {
+    ($bindings:path, $count:expr, $enter:expr) => {
+        std::arch::naked_asm!(
+            ".set cudatrace_thunk, 0",
+            ".rept {count}",
+            "lea rax, [rip + {bindings} + cudatrace_thunk * 16]",
+            // A jump with a 32-bit distance, spelled out so that all stubs have the same length.
+            ".byte 0xe9",
+            ".long 2f - . - 4",
+            ".long 0xcccccccc",
+            ".set cudatrace_thunk, cudatrace_thunk + 1",
+            ".endr",
+            "2:",
+            "movq xmm1, [rax + 8]",
+            "mov rax, [rax]",
+            "movq xmm0, rax",
+            "jmp [rax + {enter}]",
+            count = const $count,
+            bindings = sym $bindings,
+            enter = const $enter,
+        )
+    };
+}
+
+/// The body of `dlsym`. It asks `$route` which function should answer, and jumps there with the
+/// stack as the caller left it. Both get the caller's address as a third argument.
+macro_rules! dlsym_stub {
+    ($route:path) => {
+        std::arch::naked_asm!(
+            own_label!(dlsym),
+            ".cfi_startproc",
+            "mov rdx, [rsp]",
+            "push rdi",
+            ".cfi_adjust_cfa_offset 8",
+            "push rsi",
+            ".cfi_adjust_cfa_offset 8",
+            "push rax", // aligns the stack
+            ".cfi_adjust_cfa_offset 8",
+            "call {route}",
+            "pop rsi",
+            ".cfi_adjust_cfa_offset -8",
+            "pop rsi",
+            ".cfi_adjust_cfa_offset -8",
+            "pop rdi",
+            ".cfi_adjust_cfa_offset -8",
+            "mov rdx, [rsp]",
+            "jmp rax",
+            ".cfi_endproc",
+            route = sym $route,
+        )
+    };
+}
+
+/// The body of a function that jumps to `$function` with its caller's address as the argument.
+macro_rules! pass_caller {
+    ($function:path) => {
+        std::arch::naked_asm!("mov rdi, [rsp]", "jmp {}", sym $function)
+    };
+}

@@ -6,6 +6,9 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 
 pub const NEAR_JUMP_SIZE: usize = 5;
 pub const FAR_JUMP_SIZE: usize = 14;
+/// How far a near jump goes, less a margin.
+pub const REACH: usize = (1 << 31) - (1 << 20);
+pub const BREAKPOINT: u8 = 0xcc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::interpreter::{self, Interpreter, symbol};
 use super::readers::Unchecked;
-use crate::preload::sys::fork::Leaked;
 use crate::preload::sys::guard;
+use crate::preload::sys::sync::Leaked;
 use crate::python::Memory;
 use crate::survival::{Exception, Uncaught};
 

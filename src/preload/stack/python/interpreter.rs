@@ -2,18 +2,18 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::transmute_copy;
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::lifetimes;
 use super::readers::Checked;
 use crate::preload::sys::object;
+use crate::preload::sys::sync::Leaked;
 use crate::python::code::{self, Place};
 use crate::python::frames::Position;
 use crate::python::{self, Layout, Memory};
 
-static FOUND: AtomicPtr<Discovery> = AtomicPtr::new(null_mut());
+static FOUND: Leaked<Discovery> = Leaked::new();
 /// Goes up whenever there is a new reason to search.
 static REASONS: AtomicU64 = AtomicU64::new(1);
 /// What [`REASONS`] was when a search last found nothing.
@@ -84,8 +84,7 @@ pub fn find() -> Option<&'static Interpreter> {
 
 #[inline]
 pub fn discovery() -> Option<&'static Discovery> {
-    // SAFETY: the pointer is null or a leaked box.
-    unsafe { FOUND.load(Acquire).as_ref() }.or_else(search)
+    FOUND.get().or_else(search)
 }
 
 /// Threads may race here: a lock could be left held by a fork, or be waited on under the loader's.
@@ -99,11 +98,9 @@ fn search() -> Option<&'static Discovery> {
         ABSENT_AT.store(reasons, Relaxed);
         return None;
     };
-    let discovery = Box::into_raw(Box::new(discovery));
-    let first = FOUND.compare_exchange(null_mut(), discovery, AcqRel, Acquire);
+    let (first, _) = FOUND.offer(discovery);
     look_again();
-    // SAFETY: both pointers are leaked boxes.
-    unsafe { first.err().unwrap_or(discovery).as_ref() }
+    Some(first)
 }
 
 fn discover() -> Option<Discovery> {

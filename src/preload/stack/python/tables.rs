@@ -3,13 +3,13 @@
 //! The tables only grow, up to fixed limits, and are read without a lock. Only the index that
 //! finds a line by its text has one.
 
-use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::preload::sys::sync::{Leaked, lock};
 use crate::python::paths;
 use crate::trace::PythonFrame;
 
@@ -23,11 +23,10 @@ const TEXT_OVERHEAD: usize = 64;
 /// Each slot is 0, or a parent and a site. A node's number is its slot's, plus one.
 static NODES: [AtomicU64; NODE_SLOTS] = [const { AtomicU64::new(0) }; NODE_SLOTS];
 static NODE_COUNT: AtomicUsize = AtomicUsize::new(0);
-static SOURCES: [AtomicPtr<Source>; MOST_SITES] =
-    [const { AtomicPtr::new(null_mut()) }; MOST_SITES];
+static SOURCES: [Leaked<Source>; MOST_SITES] = [const { Leaked::new() }; MOST_SITES];
 static SOURCE_COUNT: AtomicUsize = AtomicUsize::new(0);
 static TEXT_BYTES: AtomicUsize = AtomicUsize::new(0);
-static INDEX: AtomicPtr<Mutex<Index>> = AtomicPtr::new(null_mut());
+static INDEX: Leaked<Mutex<Index>> = Leaked::new();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Source {
@@ -46,13 +45,12 @@ impl Site {
 
     /// Gives [`Site::GAP`] for a new line once the tables are full.
     pub fn new(file: &str, function: &str, line: u32) -> Self {
-        let mut index = index().lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = lock(INDEX.get_or_make(Mutex::default));
         index.site(file, function, line).unwrap_or(Self::GAP)
     }
 
     pub fn source(self) -> Option<&'static Source> {
-        // SAFETY: each pointer is null or a leaked box.
-        unsafe { SOURCES.get(self.0 as usize)?.load(Acquire).as_ref() }
+        SOURCES.get(self.0 as usize)?.get()
     }
 }
 
@@ -84,7 +82,7 @@ impl Index {
         }
         let number = spend(&SOURCE_COUNT, 1, MOST_SITES)?;
         let source: &Source = Box::leak(Box::new(source));
-        SOURCES[number].store(std::ptr::from_ref(source).cast_mut(), Release);
+        SOURCES[number].set(source);
         self.sites.insert(source, Site(number as u32));
         Some(Site(number as u32))
     }
@@ -96,23 +94,10 @@ fn spend(counter: &AtomicUsize, amount: usize, limit: usize) -> Option<usize> {
     counter.fetch_update(Relaxed, Relaxed, add).ok()
 }
 
-fn index() -> &'static Mutex<Index> {
-    let mut index = INDEX.load(Acquire);
-    if index.is_null() {
-        let new = Box::into_raw(Box::default());
-        index = INDEX
-            .compare_exchange(null_mut(), new, AcqRel, Acquire)
-            .err()
-            .unwrap_or(new);
-    }
-    // SAFETY: it is a leaked box.
-    unsafe { &*index }
-}
-
 /// A thread that a fork left behind may hold the lock. Without the index a line is merely stored
 /// a second time.
 pub fn forget_index() {
-    INDEX.store(null_mut(), Release);
+    INDEX.forget();
 }
 
 /// A stack, named by its innermost frame.

@@ -3,6 +3,7 @@
 use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::{lifetimes, tables};
+use crate::preload::arch::THREAD_ID_OFFSET;
 use crate::python::Memory;
 use crate::python::code::Place;
 use crate::python::frames::{self, Position};
@@ -11,8 +12,6 @@ use crate::trace::PythonFrame;
 const MOST_THREADS: usize = 4096;
 /// A chain read while it changes can loop, and each step may be a system call.
 pub const DEEPEST_WALK: usize = 1 << 15;
-/// Where glibc keeps the kernel's id in the record that a `pthread_t` points to.
-const KERNEL_ID_OFFSET: usize = 0x2d0;
 const ATTEMPTS: usize = 8;
 
 /// The addresses of the main interpreter's thread states, newest first.
@@ -27,7 +26,7 @@ pub fn list(python: &Interpreter, memory: &mut Checked) -> Vec<usize> {
 /// glibc's own way to ask would fault on a thread that has gone.
 pub fn kernel_id(python: &Interpreter, memory: &mut Checked, thread: usize) -> Option<u32> {
     let handle = memory.word(thread, python.layout.thread_handle)?;
-    u32::try_from(memory.int(handle, KERNEL_ID_OFFSET)?)
+    u32::try_from(memory.int(handle, THREAD_ID_OFFSET)?)
         .ok()
         .filter(|&id| id != 0)
 }
@@ -37,7 +36,7 @@ pub fn kernel_ids_are_readable() -> bool {
     // SAFETY: neither call has preconditions.
     let (handle, id) = unsafe { (libc::pthread_self(), libc::syscall(libc::SYS_gettid)) };
     Checked::default()
-        .int(handle as usize, KERNEL_ID_OFFSET)
+        .int(handle as usize, THREAD_ID_OFFSET)
         .map(i64::from)
         == Some(id)
 }

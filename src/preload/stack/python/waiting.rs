@@ -11,6 +11,7 @@ use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::tables::Node;
 use super::{lifetimes, threads};
+use crate::preload::sys::clock;
 use crate::python::frames;
 use crate::python::paths::Engine;
 
@@ -52,13 +53,13 @@ struct Reading {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Clock {
     kernel_id: u32,
-    time: Option<i64>,
+    time: Option<u64>,
 }
 
 impl Waiting {
     pub fn new(engine: Engine) -> Self {
         // Some sandboxes count CPU time in ticks, which would hide a short run.
-        let own_time = || cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
+        let own_time = || clock::read(libc::CLOCK_THREAD_CPUTIME_ID);
         let is_precise = (0..2).all(|_| own_time() < own_time());
         Self {
             engine,
@@ -99,7 +100,7 @@ impl Waiting {
         // How Linux numbers the scheduler's clock for one thread.
         let id = (!kernel_id << 3 | 0b110) as libc::clockid_t;
         let time = (self.has_clocks && kernel_id != 0)
-            .then(|| cpu_time(id))
+            .then(|| clock::read(id))
             .flatten();
         Clock { kernel_id, time }
     }
@@ -154,14 +155,4 @@ impl Waiting {
             (innermost.first()).and_then(|&position| self.glances.site(python, position)?.source());
         source.is_some_and(|source| self.engine.is_awaited_in(source.file, source.function))
     }
-}
-
-fn cpu_time(clock: libc::clockid_t) -> Option<i64> {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: it writes only to `time`, and refuses a clock that does not exist.
-    let status = unsafe { libc::clock_gettime(clock, &mut time) };
-    (status == 0).then(|| time.tv_sec * 1_000_000_000 + time.tv_nsec)
 }

@@ -1,0 +1,62 @@
+//! The thread that a call was made on, as far as its errors are concerned.
+
+use super::Reports;
+use super::facts::Subject;
+use super::last_error::LastErrors;
+use crate::preload::model::contexts::Context;
+use crate::preload::model::history::{Site, ThreadLog};
+use crate::preload::stack::native;
+use crate::preload::stack::python::Walker;
+use crate::preload::sys::clock::Moment;
+
+pub struct Caller {
+    pub reports: &'static Reports,
+    pub thread: u32,
+    pub log: &'static ThreadLog,
+    pub walker: Walker,
+    pub last_context: Option<&'static Context>,
+    pub last_errors: LastErrors,
+    pub(super) started: Moment,
+    pub(super) call_saw_fault: bool,
+    /// The last driver call that failed inside the present runtime call.
+    pub(super) inner: Option<Subject>,
+}
+
+impl Caller {
+    pub fn new(reports: &'static Reports, thread: u32) -> Self {
+        Self {
+            reports,
+            thread,
+            log: reports.state.threads.claim(thread),
+            walker: Walker::default(),
+            last_context: None,
+            last_errors: LastErrors::default(),
+            started: Moment::now(),
+            call_saw_fault: false,
+            inner: None,
+        }
+    }
+
+    #[inline]
+    pub fn begin_call(&mut self) {
+        self.call_saw_fault = false;
+        if self.inner.is_some() {
+            self.inner = None;
+        }
+    }
+
+    pub fn site(&mut self) -> Site {
+        Site {
+            native: native::capture(),
+            ..self.python_site()
+        }
+    }
+
+    pub fn python_site(&mut self) -> Site {
+        Site {
+            python: self.walker.capture(),
+            thread: self.thread,
+            ..Site::default()
+        }
+    }
+}

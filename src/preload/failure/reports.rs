@@ -1,0 +1,31 @@
+//! All that a process has to report, beside the model that it reports from.
+
+use std::sync::Mutex;
+
+use super::Reporter;
+use super::call_log::CallLog;
+use super::hang::Watchdog;
+use super::outstanding::Errors;
+use crate::config::Config;
+use crate::preload::model::state::State;
+
+pub struct Reports {
+    pub state: State,
+    /// Taken after `reporter`, where both are needed.
+    pub(super) errors: Mutex<Errors>,
+    pub(super) reporter: Mutex<Reporter>,
+    pub call_log: Option<CallLog>,
+    pub watchdog: Watchdog,
+}
+
+impl Reports {
+    pub fn new(config: &'static Config) -> Self {
+        Self {
+            state: State::new(config),
+            errors: Mutex::default(),
+            reporter: Mutex::default(),
+            call_log: config.log_all.then(CallLog::default),
+            watchdog: Watchdog::default(),
+        }
+    }
+}

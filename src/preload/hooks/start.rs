@@ -1,0 +1,72 @@
+//! Sets the library up: a little as it is loaded, and the rest at the first sign of CUDA.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::table::HOOKS;
+use super::{exit, fork, on_load};
+use crate::config::Config;
+use crate::preload::failure::{Reporter, Reports, coverage, receipt};
+use crate::preload::model::state;
+use crate::preload::sys::sync::Leaked;
+use crate::preload::sys::{guard, stderr};
+
+pub static REPORTS: Leaked<Reports> = Leaked::new();
+
+#[cfg(interpose)]
+ctor::declarative::ctor! {
+    #[ctor]
+    unsafe fn on_load() {
+        start();
+    }
+}
+
+/// Every child shell runs this, so it does little.
+fn start() {
+    get_ready();
+    guard::catching_with_errno(on_load::program_starts);
+}
+
+/// The constructors of the program's libraries come before ours, and may call CUDA, so the first
+/// sign of CUDA runs this too.
+fn get_ready() {
+    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    if HAS_BEGUN.swap(true, Relaxed) {
+        return;
+    }
+    guard::announce_panics();
+    guard::catching_with_errno(|| {
+        stderr::remember();
+        state::remember_starting_folder();
+        coverage::HOOKS.get_or_init(|| HOOKS);
+        exit::prepare();
+        fork::watch();
+    });
+}
+
+pub fn reports() -> &'static Reports {
+    REPORTS.get().unwrap_or_else(|| {
+        let (reports, is_first) = REPORTS.offer(Reports::new(config()));
+        if is_first && reports.state.config.receipts.is_some() {
+            guard::heavy(|| receipt::leave(reports, &Reporter::default(), false));
+        }
+        reports
+    })
+}
+
+/// Forked children inherit the settings and the exit handler, so both are set up once.
+fn config() -> &'static Config {
+    static CONFIG: Leaked<Config> = Leaked::new();
+    CONFIG.get().unwrap_or_else(|| {
+        let (config, complaints) = Config::from_environment();
+        let (config, is_first) = CONFIG.offer(config);
+        if is_first {
+            get_ready();
+            exit::watch();
+            for complaint in complaints {
+                stderr::write(&format!("cudatrace: {complaint}; using the default\n"));
+            }
+        }
+        config
+    })
+}
