@@ -15,7 +15,7 @@ pub enum Request {
     /// Only its result matters.
     Other,
     /// A question to which an error is an ordinary answer.
-    Probe,
+    Question,
     Init,
     ProcAddress {
         name: Text,

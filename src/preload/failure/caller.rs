@@ -4,7 +4,7 @@ use super::Reports;
 use super::facts::Subject;
 use super::last_error::LastErrors;
 use crate::preload::model::contexts::Context;
-use crate::preload::model::history::{Site, ThreadLog};
+use crate::preload::model::history::{CallSite, ThreadLog};
 use crate::preload::stack::native;
 use crate::preload::stack::python::Walker;
 use crate::preload::sys::clock::Moment;
@@ -45,18 +45,18 @@ impl Caller {
         }
     }
 
-    pub fn site(&mut self) -> Site {
-        Site {
+    pub fn site(&mut self) -> CallSite {
+        CallSite {
             native: native::capture(),
             ..self.python_site()
         }
     }
 
-    pub fn python_site(&mut self) -> Site {
-        Site {
+    pub fn python_site(&mut self) -> CallSite {
+        CallSite {
             python: self.walker.capture(),
             thread: self.thread,
-            ..Site::default()
+            ..CallSite::default()
         }
     }
 }

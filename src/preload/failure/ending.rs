@@ -1,6 +1,6 @@
 //! Chooses the verdict as the process ends.
 
-use super::gpu_need::{Need, simply_has_no_gpu};
+use super::gpu_need::{GpuNeed, simply_has_no_gpu};
 use super::libraries::silent_failure;
 use super::outstanding::{self, Details, FailureId};
 use super::{Reporter, Reports};
@@ -32,8 +32,8 @@ fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
     match error.kind {
         Kind::BadOrdinal => details.seen_at.is_long_past(),
         Kind::Tolerated { .. } if error::is_startup(error.code) => {
-            details.need == Need::Asks && simply_has_no_gpu(error.code)
-                || details.need <= Need::Looks && details.seen_at.is_long_past()
+            details.need == GpuNeed::Asks && simply_has_no_gpu(error.code)
+                || details.need <= GpuNeed::Looks && details.seen_at.is_long_past()
         }
         _ => false,
     }

@@ -8,7 +8,7 @@ use crate::preload::abi::driver;
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, MemoryRequest, Request, Work};
 use crate::preload::model::code::library_of_caller;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
 use crate::preload::sys::memory;
@@ -60,7 +60,12 @@ pub fn subject(state: &State, failed: &Failed) -> Subject {
     }
 }
 
-pub fn incident(caller: &mut Caller, trigger: Trigger, failed: &Failed, site: Site) -> Incident {
+pub fn incident(
+    caller: &mut Caller,
+    trigger: Trigger,
+    failed: &Failed,
+    site: CallSite,
+) -> Incident {
     let state = &caller.reports.state;
     state.startup.copy_driver_version();
     let mut incident = Incident::new(state, trigger, Some(failed.api), failed.code, site);

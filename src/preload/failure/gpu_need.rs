@@ -3,13 +3,13 @@
 use super::Failed;
 use crate::cuda::{error, mask};
 use crate::preload::abi::driver;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::startup;
 use crate::preload::sys::guard;
 
 /// How much a call shows that the program cannot do without a GPU.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Need {
+pub enum GpuNeed {
     /// Inside a framework's function that turns the error into an ordinary answer.
     Asks,
     Looks,
@@ -17,8 +17,8 @@ pub enum Need {
     Selects,
 }
 
-impl Need {
-    pub fn of(failed: &Failed, site: &Site) -> Self {
+impl GpuNeed {
+    pub fn of(failed: &Failed, site: &CallSite) -> Self {
         let is_a_question = || {
             let innermost = guard::heavy(|| site.python_stack()).frames.pop();
             innermost.is_some_and(|frame| {

@@ -15,7 +15,7 @@ use super::{Incident, Reports, suspects};
 use crate::config::HANG_REQUEST_FILE;
 use crate::preload::abi::driver;
 use crate::preload::failure;
-use crate::preload::model::history::{Site, ThreadLog};
+use crate::preload::model::history::{CallSite, ThreadLog};
 use crate::preload::model::lane::Lane;
 use crate::preload::model::{markers, wait};
 use crate::preload::stack::{native, python};
@@ -105,13 +105,13 @@ struct Standstill {
 }
 
 /// By the address of a thread's log or of a lane.
-type Progress = HashMap<usize, Standstill>;
+type Standstills = HashMap<usize, Standstill>;
 
 struct Watcher {
     reports: &'static Reports,
     request: Option<SystemTime>,
-    calls: Progress,
-    lanes: Progress,
+    calls: Standstills,
+    lanes: Standstills,
     /// One hang gets one report, however long it lasts.
     is_reported: bool,
     peers: Peers,
@@ -188,7 +188,7 @@ impl Watcher {
             let key = Arc::as_ptr(lane).addr();
             let is_watched = (is_busy || self.lanes.contains_key(&key))
                 && !lane.context.is_dead.load(Relaxed)
-                && !lane.books().ledger.is_idle();
+                && !lane.contents().ledger.is_idle();
             is_watched.then(|| (key, position_of(lane, &lanes), is_busy))
         });
         self.lanes = advance(&self.lanes, unconfirmed);
@@ -222,7 +222,7 @@ impl Watcher {
             trigger,
             stuck.and_then(|(_, log)| log.current_call()),
             0,
-            Site::default(),
+            CallSite::default(),
         );
         let failure = &mut incident.failure;
         suspects::unfinished(&reports.state).fill_in(&reports.state, failure);
@@ -305,7 +305,7 @@ fn key(log: &ThreadLog) -> usize {
 }
 
 /// Takes each key with its position, and whether it is known to be unfinished just now.
-fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64, bool)>) -> Progress {
+fn advance(before: &Standstills, now: impl Iterator<Item = (usize, u64, bool)>) -> Standstills {
     let standstill = |(key, position, is_busy)| {
         let unchanged = before.get(&key).filter(|old| old.position == position);
         let fresh = || Standstill {
@@ -324,7 +324,7 @@ fn advance(before: &Progress, now: impl Iterator<Item = (usize, u64, bool)>) -> 
 
 /// How far a lane has got, together with those that it queues behind.
 fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
-    let mut ahead: Vec<_> = (lane.books().prerequisites.iter())
+    let mut ahead: Vec<_> = (lane.contents().prerequisites.iter())
         .flat_map(|(_, position)| position.lanes())
         .collect();
     ahead.extend(
@@ -332,16 +332,16 @@ fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
             .filter(|other| other.shares_stream_with(lane))
             .cloned(),
     );
-    let done = |lane: &Lane| lane.books().ledger.done();
+    let done = |lane: &Lane| lane.contents().ledger.done();
     done(lane) + ahead.iter().map(|lane| done(lane)).sum::<u64>()
 }
 
 /// Whether a lane is known to have work left: by a probe, a marker or the program's own polling.
 fn is_busy(lane: &Lane) -> bool {
-    let mut books = lane.books();
-    let awaits_marker = markers::landed(&mut books).is_some_and(|landed| {
-        let mut latest = books.ledger.latest();
+    let mut contents = lane.contents();
+    let awaits_marker = markers::landed(&mut contents).is_some_and(|landed| {
+        let mut latest = contents.ledger.latest();
         latest.any(|operation| operation.marked.is_some() && operation.number > landed)
     });
-    lane.was_polled.swap(false, Relaxed) || !books.probes.is_empty() || awaits_marker
+    lane.was_polled.swap(false, Relaxed) || !contents.probes.is_empty() || awaits_marker
 }

@@ -3,7 +3,7 @@
 use super::coverage::CudaUser;
 use crate::cuda::error;
 use crate::preload::abi::hook::Hook;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
 use crate::trace::{ErrorCode, Failure, Trigger, environment};
@@ -11,7 +11,7 @@ use crate::trace::{ErrorCode, Failure, Trigger, environment};
 /// A failure whose stack has not been symbolised, and which has no diagnosis yet.
 pub struct Incident {
     pub failure: Failure,
-    pub site: Site,
+    pub site: CallSite,
 }
 
 impl Incident {
@@ -20,7 +20,7 @@ impl Incident {
         trigger: Trigger,
         hook: Option<&Hook>,
         code: i32,
-        site: Site,
+        site: CallSite,
     ) -> Self {
         let api = hook.map_or("", Hook::api);
         let error = ErrorCode {

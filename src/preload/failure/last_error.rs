@@ -8,7 +8,7 @@ use super::outstanding::{self, FailureId};
 use super::{Caller, Failed, refusals, tolerated};
 use crate::cuda::error;
 use crate::preload::abi::hook::{Hook, Layer};
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::static_runtime;
 use crate::preload::sys::object;
 use crate::survival::{Deed, Kind};
@@ -20,7 +20,7 @@ const MOST_RUNTIMES: usize = 8;
 #[derive(Clone)]
 pub struct Origin {
     pub hook: &'static Hook,
-    pub site: Site,
+    pub site: CallSite,
 }
 
 impl Origin {
@@ -65,7 +65,7 @@ pub struct LastErrors {
 }
 
 impl LastErrors {
-    /// Whether a check that finds no error would be news.
+    /// Whether a check that finds no error would be unposted.
     #[inline(always)]
     pub fn concern(&self, real_check: usize) -> bool {
         !self.slots.is_empty() && real_check != self.unconcerned_check
@@ -114,7 +114,7 @@ fn runtime_at(address: usize) -> usize {
 
 /// Most of a runtime's functions are not hooked, so a driver call stands for the one that made it.
 /// If its caller is no runtime, no check will ever ask for this error.
-fn runtime_of(failed: &Failed, site: &Site) -> usize {
+fn runtime_of(failed: &Failed, site: &CallSite) -> usize {
     runtime_at(match failed.hook.layer {
         Layer::Runtime => failed.real,
         Layer::Driver => site.native.innermost_first().next().unwrap_or(0),
@@ -125,14 +125,14 @@ impl Caller {
     pub(super) fn note_reported(
         &mut self,
         failed: &Failed,
-        site: &Site,
+        site: &CallSite,
         id: FailureId,
         kind: Kind,
     ) {
         self.note_last_error(failed, site, Source::Reported(id, kind));
     }
 
-    pub(super) fn note_tolerated(&mut self, failed: &Failed, site: &Site) {
+    pub(super) fn note_tolerated(&mut self, failed: &Failed, site: &CallSite) {
         let origin = Origin {
             hook: failed.hook,
             site: site.clone(),
@@ -141,7 +141,7 @@ impl Caller {
         self.log.must_show_successes.store(true, Relaxed);
     }
 
-    fn note_last_error(&mut self, failed: &Failed, site: &Site, source: Source) {
+    fn note_last_error(&mut self, failed: &Failed, site: &CallSite, source: Source) {
         self.last_errors.set(Slot {
             runtime: runtime_of(failed, site),
             code: failed.code,

@@ -8,7 +8,7 @@ use super::{Incident, Reporter};
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::{NVIDIA_LIBRARIES, Version, mask};
 use crate::host::packages::Owners;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::lanes::Tally;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
@@ -121,7 +121,7 @@ pub fn driver(users: &[CudaUser], state: &State) -> Option<crate::trace::Driver>
 /// or a library whose launches are refused by a runtime that we cannot watch.
 pub fn silent_failure(state: &State, reporter: &mut Reporter) -> Option<Incident> {
     let (init, _) = startup::first_init().filter(|_| state.startup.succeeded())?;
-    let mut incident = Incident::new(state, Trigger::ProcessFailed, None, 0, Site::default());
+    let mut incident = Incident::new(state, Trigger::ProcessFailed, None, 0, CallSite::default());
     if let Some((device, code)) = library_without_code(state, reporter) {
         incident.failure.device = Some(device);
         incident.failure.facts.code = Some(code);

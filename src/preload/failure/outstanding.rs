@@ -3,13 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::gpu_need::Need;
+use super::gpu_need::GpuNeed;
 use super::last_error::Origin;
 use super::progress::Progress;
 use super::{Caller, Incident, Reports, publish};
 use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::request::{MemoryRequest, Request};
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::ledger::Job;
 use crate::preload::stack::python::{self, StackId};
@@ -36,7 +36,7 @@ pub struct Details {
     pub unwritten: Option<Incident>,
     /// When it was last returned.
     pub seen_at: Progress,
-    pub need: Need,
+    pub need: GpuNeed,
     /// The call that left behind the error which this one only fetched.
     pub origin: Option<Origin>,
 }
@@ -47,7 +47,7 @@ impl Details {
             id,
             unwritten,
             seen_at: Progress::now(),
-            need: Need::Uses,
+            need: GpuNeed::Uses,
             origin: None,
         }
     }
@@ -95,7 +95,7 @@ impl Errors {
 }
 
 /// An error of the calling thread, in the call at `site`.
-pub fn error_at(site: &Site, kind: Kind, api: &Hook, code: i32) -> OpenError {
+pub fn error_at(site: &CallSite, kind: Kind, api: &Hook, code: i32) -> OpenError {
     let python = python::state(site.python);
     OpenError::new(kind, code, api.api(), site.thread, python)
         .for_waiting_thread(site.python.is_of_waiting_thread())

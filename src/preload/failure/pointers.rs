@@ -8,7 +8,7 @@ use crate::preload::abi::driver;
 use crate::preload::abi::request::{KernelLaunch, MemoryKind};
 use crate::preload::model::allocations::Allocation;
 use crate::preload::model::arguments::{self, ArgumentWord};
-use crate::preload::model::graphs::Node;
+use crate::preload::model::graphs::GraphKernel;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
@@ -76,7 +76,7 @@ fn problem(
     (!is_device_memory(state, word.value)).then_some(found)
 }
 
-/// A program that is not position-independent, as Debian's Python is not, has its heap among the
+/// A program that is not checkpoint-independent, as Debian's Python is not, has its heap among the
 /// numbers that serve as sizes. Sizes tend to be round, and addresses on a heap do not.
 fn looks_like_a_count(value: usize) -> bool {
     u32::try_from(value).is_ok()
@@ -100,7 +100,7 @@ fn is_device_memory(state: &State, address: usize) -> bool {
 /// Adds the node's pointers that had nothing behind them when its graph was `replayed`.
 pub fn add_freed_since_capture(
     state: &State,
-    node: &Node,
+    node: &GraphKernel,
     replayed: Moment,
     suspect: usize,
     failure: &mut Failure,

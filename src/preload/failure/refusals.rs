@@ -7,7 +7,7 @@ use super::{Caller, Failed, Incident, facts, publish, reporter, suspects, tolera
 use crate::cuda::error;
 use crate::preload::abi::hook::Layer;
 use crate::preload::abi::request::Work;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::sys::guard;
 use crate::preload::sys::sync::lock;
 use crate::survival::Kind;
@@ -122,10 +122,10 @@ pub fn resurfaced(caller: &mut Caller, failed: &Failed, origin: &Origin) -> Fail
 fn report(
     caller: &mut Caller,
     failed: &Failed,
-    site: Site,
+    site: CallSite,
     id: FailureId,
     kind: Kind,
-    describe: impl FnOnce(&mut Caller, Site) -> Incident,
+    describe: impl FnOnce(&mut Caller, CallSite) -> Incident,
 ) {
     let reports = caller.reports;
     let Some(mut reporter) = reporter(reports) else {

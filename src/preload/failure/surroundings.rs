@@ -94,8 +94,8 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
         .map(|call| (call, None))
         .collect();
     for lane in state.lanes.all() {
-        let books = lane.books();
-        calls.extend(books.ledger.latest().map(|operation| {
+        let contents = lane.contents();
+        calls.extend(contents.ledger.latest().map(|operation| {
             let kernel = if let Job::Kernel(kernel) = operation.job {
                 Some((kernel, operation.shape))
             } else {
@@ -111,7 +111,7 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
                 stream,
                 device,
             };
-            (call, Some(operation.number <= books.ledger.done()))
+            (call, Some(operation.number <= contents.ledger.done()))
         }));
     }
     calls.sort_by_key(|(call, _)| call.time);

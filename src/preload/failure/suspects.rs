@@ -11,7 +11,7 @@ use super::{coverage, pointers};
 use crate::preload::abi::driver;
 use crate::preload::abi::request::{Handle, KernelLaunch, Shape};
 use crate::preload::model::contexts::Context;
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::lane::Lane;
 use crate::preload::model::ledger::{Job, Unfinished};
@@ -114,12 +114,12 @@ impl Suspects {
     }
 
     fn add(&mut self, lane: Arc<Lane>, has_faulted: bool) {
-        let mut books = lane.books();
-        let landed = markers::landed(&mut books);
-        let mut unfinished = books.ledger.unfinished();
-        let mut dropped = books.ledger.dropped();
-        self.narrowed |= books.ledger.leans_on_markers();
-        drop(books);
+        let mut contents = lane.contents();
+        let landed = markers::landed(&mut contents);
+        let mut unfinished = contents.ledger.unfinished();
+        let mut dropped = contents.ledger.dropped();
+        self.narrowed |= contents.ledger.leans_on_markers();
+        drop(contents);
 
         if let Some(landed) = landed {
             let count = unfinished.len();
@@ -335,7 +335,7 @@ pub fn refused(
     kernel: &Launchable,
     launch: &KernelLaunch,
     stream: Handle,
-    site: &Site,
+    site: &CallSite,
     failure: &Failure,
 ) -> Launch {
     let rest = Launch {

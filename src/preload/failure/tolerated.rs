@@ -1,13 +1,13 @@
 //! Errors that the program may well expect. They are reported only if the process fails of them.
 
-use super::gpu_need::Need;
+use super::gpu_need::GpuNeed;
 use super::last_error::Origin;
 use super::outstanding::{self, Details, FailureId};
 use super::progress::Progress;
 use super::{Caller, Failed, facts, reporter};
 use crate::cuda::error;
 use crate::preload::abi::request::{CodeRequest, Request};
-use crate::preload::model::history::Site;
+use crate::preload::model::history::CallSite;
 use crate::preload::sys::guard;
 use crate::preload::sys::sync::lock;
 use crate::survival::Kind;
@@ -19,7 +19,7 @@ pub fn is_an_answer(failed: &Failed) -> bool {
         failed.code,
         error::PEER_ACCESS_ALREADY_ENABLED | error::PEER_ACCESS_NOT_ENABLED
     );
-    is_peer_state || matches!(failed.request, Request::Probe) && !error::is_startup(failed.code)
+    is_peer_state || matches!(failed.request, Request::Question) && !error::is_startup(failed.code)
 }
 
 /// What a framework expects from a call that it is only trying.
@@ -44,9 +44,9 @@ pub fn tolerate(caller: &mut Caller, failed: &Failed) {
     }
 }
 
-pub fn keep(caller: &mut Caller, failed: &Failed, site: Site, origin: Option<Origin>) {
+pub fn keep(caller: &mut Caller, failed: &Failed, site: CallSite, origin: Option<Origin>) {
     let (reports, code) = (caller.reports, failed.code);
-    let (id, need) = (id_of(failed), Need::of(failed, &site));
+    let (id, need) = (id_of(failed), GpuNeed::of(failed, &site));
     // The first is kept, unless a later one shows that the program needed a GPU and was not just
     // looking for one.
     if error::is_startup(code) {

@@ -20,7 +20,7 @@ pub fn last_error(
         #[inline(always)]
         move |thread| {
             let is_routine = |recorder: &Recorder| {
-                recorder.is_carefree() && !recorder.caller.last_errors.concern(real_address)
+                recorder.can_skip_successes() && !recorder.caller.last_errors.concern(real_address)
             };
             if !(thread.is_in_program() && recording::peek(thread, is_routine)) {
                 return None;
@@ -90,12 +90,12 @@ pub fn driver_launch(
             let mark = CallMark::new();
             let frame = mark.address();
             let outside = Some(thread.depth(frame)).filter(|outside| *outside < Depth::Driver)?;
-            let plain = recording::record_at_once(
+            let fast = recording::record_at_once(
                 thread,
                 #[inline(always)]
                 |recorder| {
                     recorder
-                        .begin_plain(
+                        .begin_fast(
                             hook,
                             hook.stream(stream),
                             &launch,
@@ -112,7 +112,7 @@ pub fn driver_launch(
                 error::SUCCESS => match recording::record_at_once(
                     thread,
                     #[inline(always)]
-                    |recorder| recorder.accept_plain(&plain),
+                    |recorder| recorder.accept_fast(&fast),
                 ) {
                     Some(outcome) => Ok(outcome),
                     None => return Some(result),
@@ -124,7 +124,7 @@ pub fn driver_launch(
                 work: Work::Kernel(launch),
             };
             let status = recording::record(thread, move |recorder| {
-                recorder.finish_plain(hook, real_address, &request, plain, trouble)
+                recorder.leave_fast_path(hook, real_address, &request, fast, trouble)
             });
             Some(super::intercept::with_status(result, status))
         },

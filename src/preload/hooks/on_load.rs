@@ -16,7 +16,7 @@ use crate::preload::abi::{driver, lookup, resolve};
 use crate::preload::failure::coverage::{self, StaticRuntime};
 use crate::preload::model::gaps;
 use crate::preload::stack::python;
-use crate::preload::static_runtime::{self, Outcome};
+use crate::preload::static_runtime::{self, Patching};
 use crate::preload::sys::guard;
 use crate::preload::sys::object::{self, Import, Object, Symbols};
 
@@ -37,7 +37,7 @@ extern "C" fn library_starts(caller: usize) {
     });
 }
 
-/// A program that is not position-independent may never call `__gmon_start__`.
+/// A program that is not checkpoint-independent may never call `__gmon_start__`.
 pub fn program_starts() {
     // SAFETY: the program's headers lie inside it, and it is never unloaded.
     if let Some(program) = unsafe { object::pinned(libc::getauxval(libc::AT_PHDR) as usize) } {
@@ -144,13 +144,13 @@ fn watch_static_runtime(object: Object) {
     let mut redirect =
         |index: usize, original| allowed.then(|| thunks::thunk(runtime[index], original))?;
     let runtime = match static_runtime::watch(file, object.bias, &names, &mut redirect) {
-        Outcome::Absent => return,
-        Outcome::Stripped => StaticRuntime::Stripped,
-        Outcome::Patched { .. } if !*allowed => {
+        Patching::Absent => return,
+        Patching::Stripped => StaticRuntime::Stripped,
+        Patching::Patched { .. } if !*allowed => {
             StaticRuntime::Unpatched("patching is turned off".into())
         }
-        Outcome::Patched { refused } => StaticRuntime::Patched { refused },
-        Outcome::Failed(why) => StaticRuntime::Unpatched(why),
+        Patching::Patched { refused } => StaticRuntime::Patched { refused },
+        Patching::Failed(why) => StaticRuntime::Unpatched(why),
     };
     (coverage::STATIC_RUNTIMES.lock()).insert(object.path(), runtime);
 }

@@ -153,7 +153,7 @@ hooks! {
         cuStreamDestroy | cuStreamDestroy_v2(stream) => DestroyStream(stream);
         cuStreamCreate | cuStreamCreateWithPriority | cuEventCreate | cuMemGetInfo_v2() => Other;
         cuEventElapsedTime | cuEventElapsedTime_v2 | cuPointerGetAttribute | cuPointerGetAttributes | cuModuleGetGlobal_v2
-            | cuStreamIsCapturing | cuStreamIsCapturing_ptsz() => Probe;
+            | cuStreamIsCapturing | cuStreamIsCapturing_ptsz() => Question;
 
         cuMemAlloc_v2(out, bytes) => allocate(out, bytes, MemoryKind::Device);
         cuMemAllocManaged(out, bytes) => allocate(out, bytes, MemoryKind::Shared);
@@ -227,7 +227,7 @@ hooks! {
             | cudaMemcpy | cudaMemcpy_ptds | cudaMemcpyAsync | cudaMemcpyAsync_ptsz | cudaMemset | cudaMemset_ptds | cudaMemsetAsync | cudaMemsetAsync_ptsz
             | cudaMemPrefetchAsync | cudaMemPrefetchAsync_ptsz | cudaMemAdvise
             | cudaStreamCreate | cudaStreamCreateWithFlags | cudaStreamCreateWithPriority | cudaEventCreate | cudaEventCreateWithFlags() => Other;
-        cudaPointerGetAttributes() => Probe;
+        cudaPointerGetAttributes() => Question;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
-use super::history::Site;
+use super::history::CallSite;
 use crate::preload::abi::request::MemoryKind;
 use crate::preload::sys::clock::Moment;
 
@@ -15,8 +15,8 @@ pub struct Allocation {
     pub bytes: u64,
     pub kind: MemoryKind,
     pub device: Option<u32>,
-    pub allocated_at: Site,
-    pub freed_at: OnceLock<(Site, Moment)>,
+    pub allocated_at: CallSite,
+    pub freed_at: OnceLock<(CallSite, Moment)>,
 }
 
 impl Allocation {
@@ -65,7 +65,7 @@ impl Allocations {
     }
 
     /// Another thread may already have been given the same address.
-    pub fn free(&mut self, allocation: Arc<Allocation>, site: Site, when: Moment) {
+    pub fn free(&mut self, allocation: Arc<Allocation>, site: CallSite, when: Moment) {
         if self
             .live
             .get(&allocation.start)

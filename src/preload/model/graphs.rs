@@ -15,7 +15,7 @@ use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
 
 #[derive(Clone)]
-pub struct Node {
+pub struct GraphKernel {
     /// Its own or that of the child graph it is in; 0 when a capture or a clone made it.
     pub handle: Handle,
     pub kernel: &'static Launchable,
@@ -28,7 +28,7 @@ pub struct Node {
 
 #[derive(Default)]
 pub struct Graph {
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<GraphKernel>,
     /// It has a collective or a host callback, so a replay may be waiting for its own launcher.
     pub may_block: bool,
     pub has_timed_out: AtomicBool,
@@ -45,7 +45,7 @@ impl Clone for Graph {
 }
 
 impl Graph {
-    pub fn push(&mut self, node: Node) {
+    pub fn push(&mut self, node: GraphKernel) {
         self.may_block |= node.kernel.is_collective || node.kernel.has_timed_out.load(Relaxed);
         self.nodes.push(node);
     }
@@ -54,7 +54,7 @@ impl Graph {
     pub fn absorb(&mut self, other: &Self, handle: Handle) {
         self.may_block |= other.may_block;
         for node in &other.nodes {
-            self.push(Node {
+            self.push(GraphKernel {
                 handle,
                 ..node.clone()
             });
@@ -75,9 +75,10 @@ impl Graph {
     fn merge(&mut self, content: &Self) {
         self.may_block |= content.may_block;
         for node in &content.nodes {
-            let is_known = |old: &Node| ptr::eq(old.kernel, node.kernel) && old.stack == node.stack;
+            let is_known =
+                |old: &GraphKernel| ptr::eq(old.kernel, node.kernel) && old.stack == node.stack;
             if !self.nodes.iter().any(is_known) {
-                self.push(Node {
+                self.push(GraphKernel {
                     handle: 0,
                     ..node.clone()
                 });

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::code::Code;
 use super::kernels::Launchable;
-use super::lane::Position;
+use super::lane::Checkpoint;
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, Shape};
 use crate::preload::stack::native::{self, Addresses};
@@ -20,7 +20,7 @@ const KEPT_CALLS: usize = 128;
 
 /// Where a call was made, in a form that is cheap to keep.
 #[derive(Clone, Default)]
-pub struct Site {
+pub struct CallSite {
     pub python: StackId,
     /// For a call that is being reported: stored stacks are cut short once their table is full.
     pub whole_python: Option<Box<PythonStack>>,
@@ -28,7 +28,7 @@ pub struct Site {
     pub thread: u32,
 }
 
-impl Site {
+impl CallSite {
     /// Only while the call is still on this thread's stack.
     pub fn with_whole_stack(self) -> Self {
         Self {
@@ -103,7 +103,7 @@ pub struct Blocking {
     pub native: Addresses,
     pub loading: Option<Arc<Code>>,
     /// The work that the call waits for.
-    pub awaited: Position,
+    pub awaited: Checkpoint,
 }
 
 /// Passed on to a new thread when its own has ended.
@@ -150,7 +150,7 @@ impl ThreadLog {
     }
 
     /// Only on the thread itself, before something that may block.
-    pub fn leave_note(&self, loading: Option<Arc<Code>>, awaited: Position) {
+    pub fn leave_note(&self, loading: Option<Arc<Code>>, awaited: Checkpoint) {
         let note = Blocking {
             call: self.calls(),
             native: native::capture(),

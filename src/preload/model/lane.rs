@@ -39,20 +39,20 @@ pub struct Lane {
     pub is_shared: AtomicBool,
     /// Its thread is putting something of ours on the stream.
     pub is_touching: AtomicBool,
-    news: News,
-    books: Mutex<Books>,
+    unposted: Unposted,
+    contents: Mutex<Contents>,
 }
 
 /// The last operation to reach each stage. The lane's thread leaves these without locking, and
 /// whoever locks next enters them in the ledger.
 #[derive(Default)]
-struct News {
+struct Unposted {
     accepted: AtomicU64,
     marked: AtomicU64,
     confirmed: AtomicU64,
 }
 
-pub struct Books {
+pub struct Contents {
     pub ledger: Ledger,
     /// Events of ours behind operations that we did not see finish, oldest first.
     pub probes: VecDeque<(u64, Handle)>,
@@ -60,7 +60,7 @@ pub struct Books {
     pub grace: Duration,
     pub marker: Option<Marker>,
     /// Work on other streams that an event wait of this number has put ahead of later work here.
-    pub prerequisites: VecDeque<(u64, Position)>,
+    pub prerequisites: VecDeque<(u64, Checkpoint)>,
 }
 
 /// A lane as its own thread holds it, with what that thread needs at each launch kept outside the
@@ -97,7 +97,7 @@ impl OwnLane {
         clock: &mut QuickClock,
     ) -> u64 {
         let roughly = clock.now();
-        let ledger = &mut self.books_inline().ledger;
+        let ledger = &mut self.contents_inline().ledger;
         // Markers put two threads' work on one stream in order by these times. The flag is read
         // under the lock, so that a thread which sets it later will correct this entry.
         let begun = match self.is_shared.load(Relaxed) {
@@ -121,7 +121,7 @@ impl OwnLane {
     /// A wait that starts now will cover the operation, and its marker if it is to have one.
     #[inline(always)]
     pub fn accept(&self, number: u64) {
-        self.news.accepted.store(number, Release);
+        self.unposted.accepted.store(number, Release);
     }
 
     /// The write of the operation's marker has been queued.
@@ -130,13 +130,13 @@ impl OwnLane {
         if self.is_shared.load(Relaxed) {
             self.mark_with_time(number);
         } else {
-            self.news.marked.store(number, Release);
+            self.unposted.marked.store(number, Release);
         }
     }
 
     #[cold]
     fn mark_with_time(&self, number: u64) {
-        self.books().ledger.mark(number, Moment::now());
+        self.contents().ledger.mark(number, Moment::now());
     }
 
     /// As [`Lane::confirm`], for a lane that has no probes.
@@ -145,31 +145,31 @@ impl OwnLane {
         if self.may_have_prerequisites.get() {
             self.confirm_with_prerequisites(number);
         } else {
-            self.news.confirmed.store(number, Release);
+            self.unposted.confirmed.store(number, Release);
         }
     }
 
     #[cold]
     fn confirm_with_prerequisites(&self, number: u64) {
         self.confirm(number);
-        let has_more = !self.books().prerequisites.is_empty();
+        let has_more = !self.contents().prerequisites.is_empty();
         self.may_have_prerequisites.set(has_more);
     }
 
-    pub fn add_prerequisite(&self, number: u64, mut position: Position) {
+    pub fn add_prerequisite(&self, number: u64, mut checkpoint: Checkpoint) {
         const MOST: usize = 64;
         // Nothing promises that a wait still holds when the event's context has died.
-        position.0.retain(|(lane, _)| {
+        checkpoint.0.retain(|(lane, _)| {
             lane.upgrade()
                 .is_some_and(|lane| ptr::eq(lane.context, self.context))
         });
         self.may_have_prerequisites.set(true);
-        let prerequisites = &mut self.books().prerequisites;
+        let prerequisites = &mut self.contents().prerequisites;
         // Forgetting one only leaves more work in doubt.
         if prerequisites.len() == MOST {
             prerequisites.pop_front();
         }
-        prerequisites.push_back((number, position));
+        prerequisites.push_back((number, checkpoint));
     }
 }
 
@@ -190,7 +190,7 @@ impl Drop for OwnLane {
 
 /// How far some lanes had got at one moment. A wait that starts then, and succeeds, confirms it.
 #[derive(Clone, Default)]
-pub struct Position(Vec<(Weak<Lane>, u64)>);
+pub struct Checkpoint(Vec<(Weak<Lane>, u64)>);
 
 impl Lane {
     pub fn new(context: &'static Context, stream: Handle, thread: u32) -> Self {
@@ -204,8 +204,8 @@ impl Lane {
             was_polled: AtomicBool::new(false),
             is_shared: AtomicBool::new(false),
             is_touching: AtomicBool::new(false),
-            news: News::default(),
-            books: Mutex::new(Books {
+            unposted: Unposted::default(),
+            contents: Mutex::new(Contents {
                 ledger: Ledger::default(),
                 probes: VecDeque::new(),
                 spare_events: Vec::new(),
@@ -216,19 +216,19 @@ impl Lane {
         }
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books_inline()
+    pub fn contents(&self) -> MutexGuard<'_, Contents> {
+        self.contents_inline()
     }
 
     #[inline(always)]
-    fn books_inline(&self) -> MutexGuard<'_, Books> {
-        let mut books = lock(&self.books);
-        let (ledger, news) = (&mut books.ledger, &self.news);
-        ledger.accept(news.accepted.load(Acquire));
+    fn contents_inline(&self) -> MutexGuard<'_, Contents> {
+        let mut contents = lock(&self.contents);
+        let (ledger, unposted) = (&mut contents.ledger, &self.unposted);
+        ledger.accept(unposted.accepted.load(Acquire));
         // The time matters only beside another thread's work, and is filled in if one comes.
-        ledger.mark(news.marked.load(Acquire), Moment::LATEST);
-        ledger.confirm(news.confirmed.load(Acquire));
-        books
+        ledger.mark(unposted.marked.load(Acquire), Moment::LATEST);
+        ledger.confirm(unposted.confirmed.load(Acquire));
+        contents
     }
 
     pub fn wait_until_untouched(&self) {
@@ -255,43 +255,49 @@ impl Lane {
         self.confirm_own(number).confirm();
     }
 
-    fn confirm_own(&self, number: u64) -> Position {
-        let books = &mut *self.books();
-        books.ledger.confirm(number);
-        while let Some(&(_, event)) = books.probes.front().filter(|(probed, _)| *probed <= number) {
-            books.probes.pop_front();
-            books.spare_events.push(event);
-            if books.probes.is_empty() {
+    fn confirm_own(&self, number: u64) -> Checkpoint {
+        let contents = &mut *self.contents();
+        contents.ledger.confirm(number);
+        while let Some(&(_, event)) = contents
+            .probes
+            .front()
+            .filter(|(probed, _)| *probed <= number)
+        {
+            contents.probes.pop_front();
+            contents.spare_events.push(event);
+            if contents.probes.is_empty() {
                 self.context.stalled_lanes.fetch_sub(1, Relaxed);
             }
         }
         // An event wait is only promised to hold up later work, so later work must have finished.
-        let mut implied = Position::default();
-        while books
+        let mut implied = Checkpoint::default();
+        while contents
             .prerequisites
             .front()
             .is_some_and(|(wait, _)| *wait < number)
         {
             implied
                 .0
-                .extend(books.prerequisites.pop_front().unwrap_or_default().1.0);
+                .extend(contents.prerequisites.pop_front().unwrap_or_default().1.0);
         }
         implied
     }
 }
 
-impl PartialEq for Position {
+impl PartialEq for Checkpoint {
     fn eq(&self, other: &Self) -> bool {
         let point = |(lane, number): &(Weak<Lane>, u64)| (lane.as_ptr(), *number);
         self.0.iter().map(point).eq(other.0.iter().map(point))
     }
 }
 
-impl Position {
+impl Checkpoint {
     pub fn of<'a>(lanes: impl Iterator<Item = &'a Arc<Lane>>) -> Self {
         Self(
             lanes
-                .filter_map(|lane| Some((Arc::downgrade(lane), lane.books().ledger.awaitable()?)))
+                .filter_map(|lane| {
+                    Some((Arc::downgrade(lane), lane.contents().ledger.awaitable()?))
+                })
                 .collect(),
         )
     }
@@ -303,7 +309,7 @@ impl Position {
     pub fn is_reached(&self) -> bool {
         self.0.iter().all(|(lane, number)| {
             lane.upgrade()
-                .is_none_or(|lane| lane.books().ledger.done() >= *number)
+                .is_none_or(|lane| lane.contents().ledger.done() >= *number)
         })
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::contexts::Context;
-use super::lane::{Lane, Position};
+use super::lane::{Checkpoint, Lane};
 use super::ledger::{Job, Ledger, Operation, Totals};
 use crate::preload::abi::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::preload::sys::clock::Moment;
@@ -30,7 +30,7 @@ pub struct Lanes {
 
 #[derive(Default)]
 struct Event {
-    position: Option<Position>,
+    checkpoint: Option<Checkpoint>,
     /// Calls that are recording it. When they overlap, the driver may take them in either order.
     recorders: usize,
     is_contested: bool,
@@ -96,7 +96,7 @@ impl Lanes {
             lane.is_retired() && {
                 newer = newer.saturating_sub(1);
                 newer >= KEPT_RETIRED_UNCONFIRMED
-                    || newer >= KEPT_RETIRED && lane.books().ledger.is_idle()
+                    || newer >= KEPT_RETIRED && lane.contents().ledger.is_idle()
             }
         }) {
             self.remove(&old);
@@ -104,27 +104,27 @@ impl Lanes {
         for other in all.iter().filter(|other| other.shares_stream_with(&lane)) {
             lane.is_shared.store(true, Relaxed);
             other.is_shared.store(true, Relaxed);
-            let mut books = other.books();
-            books.ledger.date_before(Moment::now());
+            let mut contents = other.contents();
+            contents.ledger.date_before(Moment::now());
         }
         all.push(lane.clone());
         lane
     }
 
     fn remove(&self, lane: &Lane) {
-        let mut books = lane.books();
-        let is_idle = books.ledger.is_idle();
-        lock(&self.removed).add(&books.ledger);
+        let mut contents = lane.contents();
+        let is_idle = contents.ledger.is_idle();
+        lock(&self.removed).add(&contents.ledger);
         lane.context
             .forgotten_work
-            .fetch_add(books.ledger.unfinished().len() as u64, Relaxed);
-        if !std::mem::take(&mut books.probes).is_empty() {
+            .fetch_add(contents.ledger.unfinished().len() as u64, Relaxed);
+        if !std::mem::take(&mut contents.probes).is_empty() {
             lane.context.stalled_lanes.fetch_sub(1, Relaxed);
         }
-        if let Some(marker) = books.marker.take_if(|_| is_idle) {
+        if let Some(marker) = contents.marker.take_if(|_| is_idle) {
             lock(&lane.context.spare_markers).give_back(marker);
         }
-        lock(&lane.context.spare_events).append(&mut books.spare_events);
+        lock(&lane.context.spare_events).append(&mut contents.spare_events);
     }
 
     pub fn end_context(&self, context: &Context) {
@@ -145,12 +145,12 @@ impl Lanes {
         }
     }
 
-    pub fn stream_position(&self, name: StreamName) -> Position {
-        Position::of(lock(&self.all).iter().filter(|lane| name.matches(lane)))
+    pub fn stream_checkpoint(&self, name: StreamName) -> Checkpoint {
+        Checkpoint::of(lock(&self.all).iter().filter(|lane| name.matches(lane)))
     }
 
-    pub fn context_position(&self, context: Handle) -> Position {
-        Position::of(
+    pub fn context_checkpoint(&self, context: Handle) -> Checkpoint {
+        Checkpoint::of(
             lock(&self.all)
                 .iter()
                 .filter(|lane| lane.context.handle == context),
@@ -158,28 +158,31 @@ impl Lanes {
     }
 
     /// Nothing for an event that we did not see recorded, such as another process's.
-    pub fn event_position(&self, event: Handle) -> Option<Position> {
-        lock(&self.events).get(&event)?.position.clone()
+    pub fn event_checkpoint(&self, event: Handle) -> Option<Checkpoint> {
+        lock(&self.events).get(&event)?.checkpoint.clone()
     }
 
     /// False if another thread has recorded it meanwhile: a wait may have been for that record.
-    pub fn event_is_still_at(&self, event: Handle, position: &Position) -> bool {
+    pub fn event_is_still_at(&self, event: Handle, checkpoint: &Checkpoint) -> bool {
         let events = lock(&self.events);
-        events.get(&event).and_then(|event| event.position.as_ref()) == Some(position)
+        events
+            .get(&event)
+            .and_then(|event| event.checkpoint.as_ref())
+            == Some(checkpoint)
     }
 
     pub fn begin_record(&self, event: Handle) {
         let mut events = lock(&self.events);
         let event = events.entry(event).or_default();
-        event.position = None;
+        event.checkpoint = None;
         event.is_contested = event.recorders != 0;
         event.recorders += 1;
     }
 
-    pub fn end_record(&self, event: Handle, position: Option<Position>) {
+    pub fn end_record(&self, event: Handle, checkpoint: Option<Checkpoint>) {
         if let Some(event) = lock(&self.events).get_mut(&event) {
             event.recorders = event.recorders.saturating_sub(1);
-            event.position = position.filter(|_| !event.is_contested);
+            event.checkpoint = checkpoint.filter(|_| !event.is_contested);
         }
     }
 
@@ -194,7 +197,7 @@ impl Lanes {
         };
         let all = lock(&self.all);
         let of_lanes = all.iter().map(|lane| {
-            let ledger = &lane.books().ledger;
+            let ledger = &lane.contents().ledger;
             ledger.launches_until(kernel, launch.begun)
         });
         let number = of_lanes.sum::<Option<u64>>()? + lock(&self.removed).totals.of(kernel);
@@ -205,7 +208,7 @@ impl Lanes {
         let all = lock(&self.all);
         let mut tally = lock(&self.removed).clone();
         for lane in all.iter() {
-            tally.add(&lane.books().ledger);
+            tally.add(&lane.contents().ledger);
         }
         tally
     }

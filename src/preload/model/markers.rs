@@ -2,7 +2,7 @@
 //! can still be read when the context is dead.
 
 use super::capture::Status;
-use super::lane::{Books, Lane, OwnLane};
+use super::lane::{Contents, Lane, OwnLane};
 use super::state::State;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
@@ -66,7 +66,7 @@ pub fn mark(state: &State, driver: &Driver, lane: &OwnLane, number: u64, status:
 
 #[cold]
 fn read_back(lane: &Lane) {
-    landed(&mut lane.books());
+    landed(&mut lane.contents());
 }
 
 /// Best done before a lane's first work, which may be waiting for this thread to carry on.
@@ -80,7 +80,7 @@ pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> 
     let take = || guard::uncancellable(|| lock(&lane.context.spare_markers).take(driver, lane));
     let marker = state.captures.exemption(driver).call(take)?;
     let marker = marker.map_err(|code| refused(state, code)).ok();
-    lane.books().marker = marker;
+    lane.contents().marker = marker;
     lane.marker.set(marker);
     marker
 }
@@ -94,11 +94,11 @@ fn refused(state: &State, code: i32) {
 }
 
 /// The number of the last operation whose marker has landed, or 0 if none has.
-pub fn landed(books: &mut Books) -> Option<u64> {
-    let low_half = books.marker?.read()?;
+pub fn landed(contents: &mut Contents) -> Option<u64> {
+    let low_half = contents.marker?.read()?;
     // The marker holds the low half of the number.
-    let begun = books.ledger.begun();
+    let begun = contents.ledger.begun();
     let number = begun.checked_sub((begun as u32).wrapping_sub(low_half).into())?;
-    books.ledger.reach_marker(number);
+    contents.ledger.reach_marker(number);
     Some(number)
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::history::Site;
+use super::history::CallSite;
 use crate::cuda::{Capability, Version, error};
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::stack::native::Addresses;
@@ -76,7 +76,7 @@ impl Startup {
         }
     }
 
-    pub fn init_returned(&self, result: i32, site: Site) {
+    pub fn init_returned(&self, result: i32, site: CallSite) {
         let succeeded = result == error::SUCCESS;
         let init = Init {
             pid: std::process::id(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::capture::{Exemption, Status};
 use super::contexts::Context;
 use super::gaps;
-use super::lane::{LONGEST_GRACE, Lane, OwnLane, Position};
+use super::lane::{Checkpoint, LONGEST_GRACE, Lane, OwnLane};
 use super::state::State;
 use crate::cuda::error;
 use crate::preload::abi::driver::{self, Driver};
@@ -32,7 +32,7 @@ pub enum Patience {
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Outcome {
+pub enum WaitResult {
     Done,
     /// Left unconfirmed, with a probe behind it if that was possible.
     Unconfirmed,
@@ -50,15 +50,15 @@ pub fn for_work(
     number: u64,
     status: Status,
     patience: Patience,
-) -> Outcome {
+) -> WaitResult {
     let exemption = state.captures.exemption(driver);
     if !exemption.applies() {
-        return Outcome::Unconfirmed;
+        return WaitResult::Unconfirmed;
     }
     let event = match record_probe(state, driver, lane, status) {
         Some(Ok(event)) => event,
         Some(Err(code)) => return failed(code),
-        None => return Outcome::Unconfirmed,
+        None => return WaitResult::Unconfirmed,
     };
 
     // A short kernel on a quiet device needs none of the rest.
@@ -66,7 +66,7 @@ pub fn for_work(
     if is_quiet && exemption.call(|| driver.query_event(event)) == Some(Ok(())) {
         lane.event.set(Some(event));
         lane.confirm_unprobed(number);
-        return Outcome::Done;
+        return WaitResult::Done;
     }
     wait(state, driver, lane, (number, event), patience, &exemption)
 }
@@ -79,7 +79,7 @@ fn wait(
     (number, event): (u64, Handle),
     patience: Patience,
     exemption: &Exemption,
-) -> Outcome {
+) -> WaitResult {
     let began = Moment::now();
     let query = || match exemption.call(|| driver.query_event(event)) {
         Some(Err(error::NOT_READY)) => None,
@@ -88,7 +88,7 @@ fn wait(
         answer => answer,
     };
     let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
-    let grace = is_stalled().then(|| lane.books().grace);
+    let grace = is_stalled().then(|| lane.contents().grace);
     let limit = match patience {
         Patience::None => Duration::ZERO,
         Patience::Full => grace.unwrap_or(Duration::MAX).min(state.config.wait_limit),
@@ -104,7 +104,7 @@ fn wait(
     // Work that keeps missing its grace gets less and less, so that a blocked stream costs one
     // wait and not one for each launch.
     if let (Some(grace), Patience::Full) = (grace, patience) {
-        lane.books().grace = if answer.is_ok() {
+        lane.contents().grace = if answer.is_ok() {
             (grace * 2 + Duration::from_micros(50)).min(LONGEST_GRACE)
         } else {
             grace / 4
@@ -114,7 +114,7 @@ fn wait(
         Ok(()) => {
             lane.event.set(Some(event));
             lane.confirm(number);
-            Outcome::Done
+            WaitResult::Done
         }
         Err(error::NOT_READY) => {
             let is_to_blame = patience == Patience::Full
@@ -123,9 +123,9 @@ fn wait(
                 && began.elapsed() >= limit;
             leave_probe(lane, number, event);
             if is_to_blame {
-                Outcome::TimedOut
+                WaitResult::TimedOut
             } else {
-                Outcome::Unconfirmed
+                WaitResult::Unconfirmed
             }
         }
         Err(code) => {
@@ -144,7 +144,7 @@ fn note_long_wait(state: &State, lane: &Lane) {
         .iter()
         .find(|log| log.thread.load(Relaxed) == lane.thread)
     {
-        log.leave_note(None, Position::default());
+        log.leave_note(None, Checkpoint::default());
     }
 }
 
@@ -179,22 +179,22 @@ fn record_probe(
 #[cold]
 fn another_event(driver: &Driver, lane: &Lane) -> driver::Result<Handle> {
     let spare = {
-        let books = &mut *lane.books();
-        let newest = (books.probes.len() >= MOST_PROBES).then(|| books.probes.pop_back());
+        let contents = &mut *lane.contents();
+        let newest = (contents.probes.len() >= MOST_PROBES).then(|| contents.probes.pop_back());
         newest
             .flatten()
             .map(|(_, event)| event)
-            .or_else(|| books.spare_events.pop())
+            .or_else(|| contents.spare_events.pop())
     };
     spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
 }
 
 fn leave_probe(lane: &Lane, number: u64, event: Handle) {
-    let mut books = lane.books();
-    if books.probes.is_empty() {
+    let mut contents = lane.contents();
+    if contents.probes.is_empty() {
         lane.context.stalled_lanes.fetch_add(1, Relaxed);
     }
-    books.probes.push_back((number, event));
+    contents.probes.push_back((number, event));
 }
 
 /// The text of a device assert is printed by a synchronise, and not by a query.
@@ -205,9 +205,9 @@ fn flush_device_output(driver: &Driver, exemption: &Exemption, event: Handle, co
 }
 
 #[cold]
-fn failed(code: i32) -> Outcome {
+fn failed(code: i32) -> WaitResult {
     if error::is_fatal(code) {
-        return Outcome::Fault(code);
+        return WaitResult::Fault(code);
     }
     if code != error::DEINITIALIZED {
         gaps::note(
@@ -219,7 +219,7 @@ fn failed(code: i32) -> Outcome {
             false,
         );
     }
-    Outcome::Unconfirmed
+    WaitResult::Unconfirmed
 }
 
 /// Confirms whatever has finished of the work that we did not wait for. The error is a fault.
@@ -228,7 +228,7 @@ pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<
     for lane in state.lanes.in_context(context) {
         loop {
             // Queried under the lock, since the owner records its events again once they are done.
-            let probe = lane.books().probes.front().and_then(|&(number, event)| {
+            let probe = lane.contents().probes.front().and_then(|&(number, event)| {
                 exemption.call(|| (number, event, driver.query_event(event)))
             });
             match probe {

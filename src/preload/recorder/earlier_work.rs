@@ -10,7 +10,7 @@ use crate::preload::failure;
 use crate::preload::model::capture::Status;
 use crate::preload::model::lane::OwnLane;
 use crate::preload::model::ledger::Job;
-use crate::preload::model::wait::{self, Outcome, Patience};
+use crate::preload::model::wait::{self, Patience, WaitResult};
 
 impl Recorder {
     /// Confirms earlier work where that is cheap, so that this operation can be the only suspect.
@@ -65,21 +65,21 @@ impl Recorder {
         let skipped = self
             .state
             .lanes
-            .stream_position(self.stream_name(driver, lane.stream));
+            .stream_checkpoint(self.stream_name(driver, lane.stream));
         if skipped.is_reached() {
             return None;
         }
-        let number = lane.books().ledger.begun();
+        let number = lane.contents().ledger.begun();
         let patience = if self.skipped_work_timed_out {
             Patience::None
         } else {
             Patience::Full
         };
         match wait::for_work(self.state, driver, lane, number, status, patience) {
-            Outcome::Done => skipped.confirm(),
-            Outcome::TimedOut => self.skipped_work_timed_out = true,
-            Outcome::Unconfirmed => {}
-            Outcome::Fault(code) => return Some(code),
+            WaitResult::Done => skipped.confirm(),
+            WaitResult::TimedOut => self.skipped_work_timed_out = true,
+            WaitResult::Unconfirmed => {}
+            WaitResult::Fault(code) => return Some(code),
         }
         None
     }

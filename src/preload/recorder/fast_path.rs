@@ -19,11 +19,11 @@ use crate::preload::model::history::InCall;
 use crate::preload::model::kernels::{Handles, Launchable};
 use crate::preload::model::ledger::Job;
 use crate::preload::model::markers;
-use crate::preload::model::wait::{self, Outcome};
+use crate::preload::model::wait::{self, WaitResult};
 use crate::preload::sys::guard::Uncancellable;
 
-/// A plain launch between its driver call's start and return.
-pub struct Plain {
+/// A fast launch between its driver call's start and return.
+pub struct FastLaunch {
     driver: &'static Driver,
     kernel: &'static Launchable,
     number: u64,
@@ -45,17 +45,17 @@ impl Recorder {
     pub fn has_recorded_launch(&self) -> bool {
         self.outermost.reached_driver
             && matches!(self.outermost.queued, Some((_, true)))
-            && self.is_carefree()
+            && self.can_skip_successes()
     }
 
     #[inline(always)]
-    pub fn begin_plain(
+    pub fn begin_fast(
         &mut self,
         hook: &'static Hook,
         stream: Handle,
         launch: &KernelLaunch,
         is_outermost: bool,
-    ) -> Option<Plain> {
+    ) -> Option<FastLaunch> {
         let (state, driver) = (self.state, driver::get()?);
         let runtime = if is_outermost {
             0
@@ -70,7 +70,7 @@ impl Recorder {
             },
         )?;
         let ((context, last_stream), lane) = self.last_lane.as_ref()?;
-        let is_plain = self.is_carefree()
+        let is_plain = self.can_skip_successes()
             && (is_outermost || !self.outermost.reached_driver)
             && *last_stream == stream
             && lane.allows_plain_launches
@@ -94,7 +94,7 @@ impl Recorder {
             self.outermost.driver_function,
         ) = (true, launch.function);
         self.outermost.queued = Some((stream, true));
-        Some(Plain {
+        Some(FastLaunch {
             driver,
             kernel,
             number,
@@ -106,41 +106,41 @@ impl Recorder {
 
     /// The driver has taken the launch. Gives the outcome of a wait that did not end well.
     #[inline(always)]
-    pub fn accept_plain(&mut self, plain: &Plain) -> Option<Outcome> {
-        let Plain {
+    pub fn accept_fast(&mut self, fast: &FastLaunch) -> Option<WaitResult> {
+        let FastLaunch {
             driver,
             number,
             status,
             ..
-        } = *plain;
+        } = *fast;
         let (_, lane) = self.last_lane.as_ref()?;
-        if plain.mode == Mode::Async {
+        if fast.mode == Mode::Async {
             lane.accept(number);
             return None;
         }
         // The driver's calls that queue or wait may be cancellation points.
         let _shield = Uncancellable::new();
-        if plain.mode == Mode::Markers {
+        if fast.mode == Mode::Markers {
             markers::mark(self.state, driver, lane, number, status);
             lane.accept(number);
             return None;
         }
         lane.accept(number);
-        let patience = queue::patience(&Job::Kernel(plain.kernel));
+        let patience = queue::patience(&Job::Kernel(fast.kernel));
         let outcome = wait::for_work(self.state, driver, lane, number, status, patience);
-        (outcome != Outcome::Done).then_some(outcome)
+        (outcome != WaitResult::Done).then_some(outcome)
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.
     /// Returns the result that the program should get.
     #[cold]
-    pub fn finish_plain(
+    pub fn leave_fast_path(
         &mut self,
         hook: &'static Hook,
         real: usize,
         request: &Request,
-        plain: Plain,
-        result: Result<Outcome, i32>,
+        fast: FastLaunch,
+        result: Result<WaitResult, i32>,
     ) -> i32 {
         let (
             Some((_, lane)),
@@ -152,10 +152,10 @@ impl Recorder {
         else {
             return result.err().unwrap_or(error::SUCCESS);
         };
-        let queued = Queued::in_lane(Job::Kernel(plain.kernel), lane, plain.number, plain.status);
-        let mut ticket = Ticket::new(hook, real, request, plain.in_call.is_some());
+        let queued = Queued::in_lane(Job::Kernel(fast.kernel), lane, fast.number, fast.status);
+        let mut ticket = Ticket::new(hook, real, request, fast.in_call.is_some());
         match result {
-            Ok(outcome) => self.shielded(|recorder| {
+            Ok(outcome) => self.uncancellably(|recorder| {
                 let result = recorder.wait_ended(recorder.api(hook), &queued, work, outcome);
                 recorder.follow_up(&mut ticket, result);
                 result

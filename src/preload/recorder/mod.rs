@@ -122,9 +122,10 @@ impl Recorder {
                     &mut ticket.queued,
                 );
             }
-            (Request::Other | Request::Probe | Request::LastError { .. }, _) => {}
+            (Request::Other | Request::Question | Request::LastError { .. }, _) => {}
             (request, _) => {
-                ticket.pending = Some(self.shielded(|recorder| recorder.prepare(hook, request)))
+                ticket.pending =
+                    Some(self.uncancellably(|recorder| recorder.prepare(hook, request)))
             }
         }
     }
@@ -174,22 +175,22 @@ impl Recorder {
         let is_routine = result == error::SUCCESS
             && ticket.pending.is_none()
             && !(ticket.is_outermost
-                && (self.is_worth_keeping(ticket.request, result) || !self.is_carefree()));
+                && (self.is_worth_keeping(ticket.request, result) || !self.can_skip_successes()));
         if !is_routine {
-            self.shielded(|recorder| recorder.follow_up(ticket, result));
+            self.uncancellably(|recorder| recorder.follow_up(ticket, result));
         }
         result
     }
 
     /// A call that succeeds and changes nothing needs no attention.
     #[inline(always)]
-    pub fn is_carefree(&self) -> bool {
+    pub fn can_skip_successes(&self) -> bool {
         !self.logs_all && !self.caller.log.must_show_successes.load(Relaxed)
     }
 
     /// For work off the hot path, whose driver calls may be cancellation points.
     #[inline(never)]
-    fn shielded<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+    fn uncancellably<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         guard::uncancellable(|| work(self))
     }
 
@@ -253,7 +254,7 @@ impl Recorder {
         };
         if result != error::SUCCESS {
             self.outermost.queued = Some((stream, false));
-            self.shielded(|recorder| recorder.refuse_work(api, queued, work, result));
+            self.uncancellably(|recorder| recorder.refuse_work(api, queued, work, result));
             return result;
         }
         self.outermost.queued = Some((stream, queued.is_in_lane()));
@@ -288,7 +289,7 @@ impl Recorder {
     fn is_worth_keeping(&self, request: &Request, result: i32) -> bool {
         let is_in_lane = matches!(self.outermost.queued, Some((_, true)));
         // Frameworks ask these all the time, and they would push everything else out.
-        let is_question = matches!(request, Request::LastError { .. } | Request::Probe);
+        let is_question = matches!(request, Request::LastError { .. } | Request::Question);
         !(is_in_lane || is_question && result == error::SUCCESS || result == error::NOT_READY)
     }
 
@@ -325,7 +326,7 @@ impl Recorder {
     #[inline]
     fn launched(&mut self, hook: &'static Hook, job: &Job) {
         if self.caller.log.must_show_successes.load(Relaxed) {
-            self.shielded(|recorder| failure::launched(&mut recorder.caller, hook, job));
+            self.uncancellably(|recorder| failure::launched(&mut recorder.caller, hook, job));
         }
     }
 
@@ -342,7 +343,7 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         for lane in self.lanes.values() {
             lane.thread_is_gone.store(true, Relaxed);
-            lane.books().ledger.close();
+            lane.contents().ledger.close();
         }
         self.caller.log.thread.store(0, Release);
     }

@@ -5,7 +5,7 @@ use crate::preload::abi::driver;
 use crate::preload::abi::request::{Handle, KernelLaunch, Work};
 use crate::preload::model::allocations::CapturedPointer;
 use crate::preload::model::arguments;
-use crate::preload::model::graphs::Node;
+use crate::preload::model::graphs::GraphKernel;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::ledger::Job;
 use crate::preload::sys::clock::Moment;
@@ -33,7 +33,7 @@ impl Recorder {
         &mut self,
         kernel: &'static Launchable,
         launch: &KernelLaunch,
-    ) -> Node {
+    ) -> GraphKernel {
         let words = arguments::words(kernel, launch);
         let stack = self.caller.walker.capture();
         let allocations = lock(&self.state.allocations);
@@ -45,7 +45,7 @@ impl Recorder {
                 allocation,
             })
         });
-        Node {
+        GraphKernel {
             handle: 0,
             kernel,
             shape: launch.shape,

@@ -12,10 +12,10 @@ use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape, Work};
 use crate::preload::failure::{self, InFlight};
 use crate::preload::model::capture::Status;
 use crate::preload::model::kernels::{Handles, Launchable};
-use crate::preload::model::lane::{Lane, OwnLane, Position};
+use crate::preload::model::lane::{Checkpoint, Lane, OwnLane};
 use crate::preload::model::ledger::Job;
 use crate::preload::model::markers;
-use crate::preload::model::wait::{self, Outcome, Patience};
+use crate::preload::model::wait::{self, Patience, WaitResult};
 use crate::preload::sys::guard;
 
 /// Work between its call's start and return.
@@ -28,7 +28,7 @@ pub struct Queued {
     /// `sync` mode has been narrowed, and this is among what it lets pass.
     pub(super) is_skipped: bool,
     /// For an event wait, what it waits for; for a blocking copy, what it waits behind.
-    ahead: Option<Position>,
+    ahead: Option<Checkpoint>,
 }
 
 impl Recorder {
@@ -72,18 +72,18 @@ impl Recorder {
         if mode == Mode::Sync
             && (state.config.is_narrowed() || lane.context.stalled_lanes.load(Relaxed) != 0)
         {
-            self.shielded(|recorder| recorder.clear_the_way(driver, hook, &lane, queued));
+            self.uncancellably(|recorder| recorder.clear_the_way(driver, hook, &lane, queued));
         }
         if lane.context.is_dead.load(Relaxed) {
             return;
         }
         if matches!(work, Work::BlockingTransfer) {
-            queued.ahead = Some(self.shielded(|recorder| {
-                let position = state
+            queued.ahead = Some(self.uncancellably(|recorder| {
+                let checkpoint = state
                     .lanes
-                    .stream_position(recorder.stream_name(driver, stream));
-                recorder.may_block(&position);
-                position
+                    .stream_checkpoint(recorder.stream_name(driver, stream));
+                recorder.may_block(&checkpoint);
+                checkpoint
             }));
         }
         let shape = match work {
@@ -96,17 +96,17 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn other_job(&self, work: &Work, ahead: &mut Option<Position>) -> Option<Job> {
+    fn other_job(&self, work: &Work, ahead: &mut Option<Checkpoint>) -> Option<Job> {
         let state = self.state;
         match work {
             Work::Graph(graph) => Some(Job::Graph(state.graphs.get(*graph))),
             Work::AwaitEvent(event) => {
-                *ahead = state.lanes.event_position(*event);
+                *ahead = state.lanes.event_checkpoint(*event);
                 // A captured event brings the stream into its capture, which our probe would spoil.
                 let may_be_captured = || state.captures.any_open();
                 (!ahead
                     .as_ref()
-                    .map_or_else(may_be_captured, Position::is_reached))
+                    .map_or_else(may_be_captured, Checkpoint::is_reached))
                 .then_some(Job::Barrier)
             }
             Work::Barrier => Some(Job::Barrier),
@@ -200,7 +200,7 @@ impl Recorder {
         }
         let (Some(driver), Some((lane, number))) = (driver::get(), &queued.place) else {
             if queued.status == Status::Capturing {
-                self.shielded(|recorder| recorder.capture(queued.stream, &queued.job, work));
+                self.uncancellably(|recorder| recorder.capture(queued.stream, &queued.job, work));
             }
             return error::SUCCESS;
         };
@@ -241,16 +241,16 @@ impl Recorder {
         hook: &'static Hook,
         queued: &Queued,
         work: &Work,
-        outcome: Outcome,
+        outcome: WaitResult,
     ) -> i32 {
         match outcome {
-            Outcome::Done | Outcome::Unconfirmed => {}
-            Outcome::TimedOut => match &queued.job {
+            WaitResult::Done | WaitResult::Unconfirmed => {}
+            WaitResult::TimedOut => match &queued.job {
                 Job::Kernel(kernel) => kernel.has_timed_out.store(true, Relaxed),
                 Job::Graph(graph) => graph.has_timed_out.store(true, Relaxed),
                 Job::Transfer | Job::Barrier => self.transfer_timed_out = true,
             },
-            Outcome::Fault(code) => {
+            WaitResult::Fault(code) => {
                 failure::fault(
                     &mut self.caller,
                     hook,
@@ -281,7 +281,7 @@ impl Recorder {
                 || queued.job.is_launch() && self.state.startup.launches_may_block());
         match &queued.place {
             Some((lane, number)) if may_have_run => lane.accept(*number),
-            Some((lane, _)) => lane.books().ledger.cancel(),
+            Some((lane, _)) => lane.contents().ledger.cancel(),
             None => {}
         }
         if error::is_fatal(code) {

@@ -17,9 +17,9 @@ use crate::preload::model::code::Code;
 use crate::preload::model::contexts::{self, Context};
 use crate::preload::model::gate::{Counted, LONGEST_HOLD};
 use crate::preload::model::graphs::Graph;
-use crate::preload::model::history::{Blocking, Site};
+use crate::preload::model::history::{Blocking, CallSite};
 use crate::preload::model::kernels::{Handles, Kernels};
-use crate::preload::model::lane::Position;
+use crate::preload::model::lane::Checkpoint;
 use crate::preload::model::registry;
 use crate::preload::stack::python;
 use crate::preload::sys::clock::Moment;
@@ -29,11 +29,11 @@ use crate::preload::sys::sync::lock;
 /// What has to be learnt before a call, because the call destroys it or races with other threads.
 pub enum Pending {
     Nothing,
-    Position(Position),
+    Checkpoint(Checkpoint),
     /// Where an event is being recorded, unless that is in a capture.
-    Recording(Option<Position>),
+    Recording(Option<Checkpoint>),
     /// The work in a context, and how much of it we had forgotten.
-    ContextPosition(Position, &'static Context, u64),
+    ContextCheckpoint(Checkpoint, &'static Context, u64),
     Loading(Arc<Code>),
     Freeing(Arc<Allocation>),
     Unmapping(Vec<Arc<Allocation>>),
@@ -69,12 +69,12 @@ impl Recorder {
                     state.captures.presumed_status(driver, stream),
                     Status::Clear(_)
                 );
-                let position = || {
+                let checkpoint = || {
                     state
                         .lanes
-                        .stream_position(self.stream_name(driver, stream))
+                        .stream_checkpoint(self.stream_name(driver, stream))
                 };
-                return Pending::Recording(is_clear.then(position));
+                return Pending::Recording(is_clear.then(checkpoint));
             }
             Request::DestroyEvent(event) => state.lanes.destroy_event(event),
             Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
@@ -96,7 +96,7 @@ impl Recorder {
                 let loading = guard::heavy(|| Kernels::image(&code)).map(Arc::new);
                 self.caller
                     .log
-                    .leave_note(loading.clone(), Position::default());
+                    .leave_note(loading.clone(), Checkpoint::default());
                 return loading.map_or(Pending::Nothing, Pending::Loading);
             }
             Request::Code(code) => {
@@ -138,12 +138,12 @@ impl Recorder {
         if lanes.is_empty() {
             return Pending::Nothing;
         }
-        let (position, context) = match awaited {
+        let (checkpoint, context) = match awaited {
             Awaited::Stream(stream) => (
-                lanes.stream_position(self.stream_name(driver, hook.stream(stream))),
+                lanes.stream_checkpoint(self.stream_name(driver, hook.stream(stream))),
                 None,
             ),
-            Awaited::Event(event) => (lanes.event_position(event).unwrap_or_default(), None),
+            Awaited::Event(event) => (lanes.event_checkpoint(event).unwrap_or_default(), None),
             Awaited::Context(context) => {
                 let context = if context == 0 {
                     driver.current_context().unwrap_or(0)
@@ -155,26 +155,28 @@ impl Recorder {
                     .contexts
                     .known(context)
                     .map(|context| (context, context.forgotten_work.load(Relaxed)));
-                (lanes.context_position(context), forgotten)
+                (lanes.context_checkpoint(context), forgotten)
             }
         };
         if !hook.name.contains("Query") {
-            self.may_block(&position);
+            self.may_block(&checkpoint);
         }
         match context {
-            Some((context, forgotten)) => Pending::ContextPosition(position, context, forgotten),
-            None => Pending::Position(position),
+            Some((context, forgotten)) => {
+                Pending::ContextCheckpoint(checkpoint, context, forgotten)
+            }
+            None => Pending::Checkpoint(checkpoint),
         }
     }
 
     /// Only a thread itself can take its native stack, so it does that before a real wait. Python
     /// stacks can be read from outside, and are enough unless hangs are being looked for.
-    pub(super) fn may_block(&mut self, position: &Position) {
+    pub(super) fn may_block(&mut self, checkpoint: &Checkpoint) {
         let looks_for_hangs = self.state.config.hang_timeout.is_some();
-        if !position.is_reached()
+        if !checkpoint.is_reached()
             && (looks_for_hangs || self.caller.walker.capture() == python::StackId::default())
         {
-            self.caller.log.leave_note(None, position.clone());
+            self.caller.log.leave_note(None, checkpoint.clone());
         }
     }
 
@@ -196,13 +198,13 @@ impl Recorder {
         let driver = self.driver_for(hook, request)?;
         match (*request, pending) {
             (Request::Init, _) if !state.startup.succeeded() => self.init_returned(result),
-            (Request::Wait(Awaited::Event(event)), Pending::Position(position))
-                if succeeded && !state.lanes.event_is_still_at(event, &position) => {}
-            (Request::Wait(_), Pending::Position(position)) => {
-                self.wait_returned(hook, position, None, result)
+            (Request::Wait(Awaited::Event(event)), Pending::Checkpoint(checkpoint))
+                if succeeded && !state.lanes.event_is_still_at(event, &checkpoint) => {}
+            (Request::Wait(_), Pending::Checkpoint(checkpoint)) => {
+                self.wait_returned(hook, checkpoint, None, result)
             }
-            (Request::Wait(_), Pending::ContextPosition(position, context, forgotten)) => {
-                self.wait_returned(hook, position, Some(context), result);
+            (Request::Wait(_), Pending::ContextCheckpoint(checkpoint, context, forgotten)) => {
+                self.wait_returned(hook, checkpoint, Some(context), result);
                 if succeeded {
                     let _ = context
                         .forgotten_work
@@ -237,9 +239,9 @@ impl Recorder {
                 }
                 return loaded;
             }
-            (Request::RecordEvent { event, .. }, Pending::Recording(position)) => state
+            (Request::RecordEvent { event, .. }, Pending::Recording(checkpoint)) => state
                 .lanes
-                .end_record(event, position.filter(|_| succeeded)),
+                .end_record(event, checkpoint.filter(|_| succeeded)),
             (Request::Memory(peer @ MemoryRequest::EnablePeer { .. }), _)
                 if result == error::PEER_ACCESS_ALREADY_ENABLED =>
             {
@@ -287,18 +289,19 @@ impl Recorder {
     fn wait_returned(
         &mut self,
         hook: &'static Hook,
-        position: Position,
+        checkpoint: Checkpoint,
         context: Option<&'static Context>,
         result: i32,
     ) {
         match result {
-            error::SUCCESS => position.confirm(),
-            error::NOT_READY => position
+            error::SUCCESS => checkpoint.confirm(),
+            error::NOT_READY => checkpoint
                 .lanes()
                 .for_each(|lane| lane.was_polled.store(true, Relaxed)),
             // The stream or event may belong to a context other than the current one.
             code if error::is_fatal(code) => {
-                let context = context.or_else(|| position.lanes().next().map(|lane| lane.context));
+                let context =
+                    context.or_else(|| checkpoint.lanes().next().map(|lane| lane.context));
                 let api = self.api(hook);
                 failure::fault(&mut self.caller, api, code, context, None);
             }
@@ -327,7 +330,7 @@ impl Recorder {
     }
 
     /// Unwinding costs little beside an ordinary allocation, but much beside a pooled one.
-    fn memory_site(&mut self, kind: MemoryKind) -> Site {
+    fn memory_site(&mut self, kind: MemoryKind) -> CallSite {
         if kind == MemoryKind::Pooled {
             self.caller.python_site()
         } else {

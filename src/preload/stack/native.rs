@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use object::LittleEndian as LE;
 use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
-use super::loaded::{self, Object};
+use super::loaded::{self, Mapping};
 use crate::cuda::kernel_name;
 use crate::preload::arch::PAGE_SIZE;
 use crate::preload::sys::elf_file::{self, ElfFile};
@@ -29,11 +29,11 @@ const LARGEST_COMPRESSED_DEBUG_INFO: u64 = 64 << 20;
 
 /// Guards the backtrace crate's cache, and holds the objects that it knows of: it lists them once,
 /// on first use. Nobody waits for this lock, so a fork that leaves it held costs only source lines.
-static DEBUG_INFO_CACHE: Mutex<Option<Vec<Object>>> = Mutex::new(None);
+static DEBUG_INFO_CACHE: Mutex<Option<Vec<Mapping>>> = Mutex::new(None);
 
 /// A program that fails again and again does so from a few places. Nobody waits for this lock
 /// either.
-static NAMED: Mutex<BTreeMap<usize, (Object, Vec<NativeFrame>)>> = Mutex::new(BTreeMap::new());
+static NAMED: Mutex<BTreeMap<usize, (Mapping, Vec<NativeFrame>)>> = Mutex::new(BTreeMap::new());
 const MOST_NAMED: usize = 2048;
 
 /// Return addresses, innermost first.
@@ -146,7 +146,7 @@ pub fn symbolise(Addresses(addresses): &Addresses) -> Vec<NativeFrame> {
 }
 
 /// The object's path, and its file unless that has gone or been replaced.
-fn open(object: &Object) -> (PathBuf, Option<ElfFile>) {
+fn open(object: &Mapping) -> (PathBuf, Option<ElfFile>) {
     // The program has no name, and a relative one may mean something else by now.
     let mapped = object.name.is_relative().then(|| mapped_path(object));
     let path = mapped.flatten().unwrap_or_else(|| object.name.clone());
@@ -156,7 +156,7 @@ fn open(object: &Object) -> (PathBuf, Option<ElfFile>) {
     (path, file)
 }
 
-fn mapped_path(object: &Object) -> Option<PathBuf> {
+fn mapped_path(object: &Mapping) -> Option<PathBuf> {
     let start = object.span.start / PAGE_SIZE * PAGE_SIZE;
     let prefix = format!("{start:08x}-");
     let maps = std::fs::read("/proc/self/maps").ok()?;
@@ -168,7 +168,7 @@ fn mapped_path(object: &Object) -> Option<PathBuf> {
 
 /// Only a symbol whose extent holds the call counts: in a stripped file the nearest one is
 /// usually some other function.
-fn symbol_names(file: &ElfFile, object: &Object, addresses: &[usize]) -> Vec<Option<String>> {
+fn symbol_names(file: &ElfFile, object: &Mapping, addresses: &[usize]) -> Vec<Option<String>> {
     let Some(table) = file
         .symbol_table(SHT_SYMTAB)
         .or_else(|| file.symbol_table(SHT_DYNSYM))

@@ -34,7 +34,7 @@ pub fn trampolines_holding(address: usize) -> Option<usize> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Patching {
     /// No runtime of its own, or a file that cannot be read.
     Absent,
     /// It has a runtime of its own, but no symbols to find that by.
@@ -51,16 +51,16 @@ pub type Redirect<'a> = dyn FnMut(usize, usize) -> Option<usize> + 'a;
 
 /// Redirects the functions in `names`, all of which contain `cuda`, if the file loaded at
 /// `load_bias` has private copies of them. No other thread may be running that file's code.
-pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redirect) -> Outcome {
+pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redirect) -> Patching {
     let Some(elf) = ElfFile::open(file) else {
-        return Outcome::Absent;
+        return Patching::Absent;
     };
     let has_device_code = [".nv_fatbin", ".nvFatBinSegment"]
         .iter()
         .any(|name| elf.section(name).is_some());
     let full_table = elf.symbol_table(SHT_SYMTAB);
     if full_table.is_none() && !has_device_code {
-        return Outcome::Absent;
+        return Patching::Absent;
     }
 
     // The dynamic table is much the smaller, and rules out most large libraries.
@@ -70,7 +70,7 @@ pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redir
         .iter()
         .any(|found| found.symbol.st_shndx.get(LE) == SHN_UNDEF)
     {
-        return Outcome::Absent;
+        return Patching::Absent;
     }
     let mut private = symbols::find(&elf, full_table, names);
     private.retain(|found| {
@@ -81,22 +81,22 @@ pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redir
     if private.len() < FEWEST_FUNCTIONS {
         let is_stripped = has_device_code && dynamic.is_empty();
         return if is_stripped {
-            Outcome::Stripped
+            Patching::Stripped
         } else {
-            Outcome::Absent
+            Patching::Absent
         };
     }
     if !elf.is_loaded_at(load_bias) {
-        return Outcome::Failed("the file on disk is not the one that was loaded".into());
+        return Patching::Failed("the file on disk is not the one that was loaded".into());
     }
     match patch::apply(&elf, load_bias, &private, redirect) {
-        Ok(refused) => Outcome::Patched {
+        Ok(refused) => Patching::Patched {
             refused: refused
                 .into_iter()
                 .map(|name| names[name].to_owned())
                 .collect(),
         },
-        Err(reason) => Outcome::Failed(reason),
+        Err(reason) => Patching::Failed(reason),
     }
 }
 

@@ -114,13 +114,13 @@ impl Thread {
     #[inline(always)]
     fn errno(&self) -> *mut i32 {
         if self.errno.get().is_null() {
-            self.get_acquainted();
+            self.initialise();
         }
         self.errno.get()
     }
 
     #[cold]
-    fn get_acquainted(&self) {
+    fn initialise(&self) {
         // SAFETY: the call has no preconditions.
         self.errno.set(unsafe { libc::__errno_location() });
         self.stack_end

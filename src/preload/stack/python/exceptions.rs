@@ -47,30 +47,30 @@ pub fn uncaught() -> Option<&'static Uncaught> {
     UNCAUGHT.get()
 }
 
-type Object = *mut c_void;
+type PyObject = *mut c_void;
 
 /// A `PyMethodDef`.
 #[repr(C)]
 struct Method {
     name: *const c_char,
-    function: extern "C" fn(Object, Object) -> Object,
+    function: extern "C" fn(PyObject, PyObject) -> PyObject,
     flags: c_int,
     help: *const c_char,
 }
 
 /// Functions of the stable ABI. All but the first need the GIL.
 struct Api {
-    add_pending_call: unsafe extern "C" fn(extern "C" fn(Object) -> c_int, Object) -> c_int,
-    from_sys: unsafe extern "C" fn(*const c_char) -> Object,
-    from_dictionary: unsafe extern "C" fn(Object, *const c_char) -> Object,
-    new_function: unsafe extern "C" fn(*const Method, Object, Object) -> Object,
-    call_method: unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
-    is_subclass: unsafe extern "C" fn(Object, Object) -> c_int,
+    add_pending_call: unsafe extern "C" fn(extern "C" fn(PyObject) -> c_int, PyObject) -> c_int,
+    from_sys: unsafe extern "C" fn(*const c_char) -> PyObject,
+    from_dictionary: unsafe extern "C" fn(PyObject, *const c_char) -> PyObject,
+    new_function: unsafe extern "C" fn(*const Method, PyObject, PyObject) -> PyObject,
+    call_method: unsafe extern "C" fn(PyObject, *const c_char, *const c_char, ...) -> PyObject,
+    is_subclass: unsafe extern "C" fn(PyObject, PyObject) -> c_int,
     base_exception: &'static usize,
-    cause: unsafe extern "C" fn(Object) -> Object,
-    context: unsafe extern "C" fn(Object) -> Object,
-    keep: unsafe extern "C" fn(Object),
-    release: unsafe extern "C" fn(Object),
+    cause: unsafe extern "C" fn(PyObject) -> PyObject,
+    context: unsafe extern "C" fn(PyObject) -> PyObject,
+    keep: unsafe extern "C" fn(PyObject),
+    release: unsafe extern "C" fn(PyObject),
     clear_error: unsafe extern "C" fn(),
 }
 
@@ -111,7 +111,7 @@ pub fn watch_for_uncaught() {
 
 /// Importing `atexit` would run Python code, and with it signal handlers. Every framework has
 /// imported it already.
-extern "C" fn add_exit_handler(_: Object) -> c_int {
+extern "C" fn add_exit_handler(_: PyObject) -> c_int {
     const TAKES_NO_ARGUMENTS: c_int = 4;
     const HANDLER: &Method = &Method {
         name: c"cudatrace".as_ptr(),
@@ -139,7 +139,7 @@ extern "C" fn add_exit_handler(_: Object) -> c_int {
     0
 }
 
-extern "C" fn at_exit(_: Object, _: Object) -> Object {
+extern "C" fn at_exit(_: PyObject, _: PyObject) -> PyObject {
     let (Some(api), Some(python)) = (API.get(), interpreter::find()) else {
         return null_mut();
     };
@@ -148,8 +148,8 @@ extern "C" fn at_exit(_: Object, _: Object) -> Object {
         let _ = UNCAUGHT.set(uncaught);
     }
     // SAFETY: as above. The caller takes the new reference.
-    unsafe { (api.keep)(python.none as Object) };
-    python.none as Object
+    unsafe { (api.keep)(python.none as PyObject) };
+    python.none as PyObject
 }
 
 /// The exception whose traceback the interpreter printed last.
@@ -168,7 +168,7 @@ unsafe fn last(api: &Api, python: &Interpreter) -> Option<Uncaught> {
         while let Some((object, is_cause)) = waiting.pop() {
             let type_address = memory.word(object as usize, layout.object_type)?;
             let is_exception =
-                (api.is_subclass)(type_address as Object, *api.base_exception as Object) != 0;
+                (api.is_subclass)(type_address as PyObject, *api.base_exception as PyObject) != 0;
             if !is_exception || uncaught.type_names.len() == LONGEST_CHAIN {
                 return None;
             }

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use super::*;
 use crate::cuda::Version;
-use crate::preload::static_runtime::{self, Outcome};
+use crate::preload::static_runtime::{self, Patching};
 
 const NAMES: [&str; 2] = ["cudaRuntimeGetVersion", "cudaMalloc"];
 
@@ -49,7 +49,7 @@ fn functions(file: &ElfFile) -> Vec<String> {
 }
 
 /// Nothing is mapped at this bias, so nothing can be patched.
-fn watch_unloaded(file: &Path) -> Outcome {
+fn watch_unloaded(file: &Path) -> Patching {
     static_runtime::watch(file, 1 << 62, &NAMES, &mut |_, _| {
         panic!("a patch was tried")
     })
@@ -63,7 +63,7 @@ fn the_whole_file_is_understood() {
     assert_eq!(names, NAMES);
     let version = static_runtime::version(file.path());
     assert_eq!(version, Some(Version::from_cuda(11080)));
-    assert!(matches!(watch_unloaded(file.path()), Outcome::Failed(_)));
+    assert!(matches!(watch_unloaded(file.path()), Patching::Failed(_)));
 }
 
 /// Values that overflow an offset or a size, and any others.
@@ -98,7 +98,7 @@ proptest! {
             }
         }
         static_runtime::version(file.path());
-        let is_patched = matches!(watch_unloaded(file.path()), Outcome::Patched { .. });
+        let is_patched = matches!(watch_unloaded(file.path()), Patching::Patched { .. });
         prop_assert!(!is_patched);
     }
 
