@@ -6,6 +6,7 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
 compile_error!("cudatrace supports x86-64 Linux with glibc");
 
+pub mod attribution;
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod config;

@@ -30,6 +30,7 @@ mod inspect_samples;
 mod installing;
 mod launch_blocking;
 mod launch_forms;
+mod layers;
 mod namesakes;
 mod narrowing;
 mod optional_calls;

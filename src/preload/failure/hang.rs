@@ -225,7 +225,11 @@ impl Watcher {
             CallSite::default(),
         );
         let failure = &mut incident.failure;
-        suspects::unfinished(&reports.state).fill_in(&reports.state, failure);
+        suspects::fill_in(
+            suspects::unfinished(&reports.state),
+            &reports.state,
+            failure,
+        );
         // Unconfirmed work may well have finished, unless something has been waiting for it.
         if failure.attribution == Attribution::Exact
             && self.calls.is_empty()
@@ -325,7 +329,7 @@ fn advance(before: &Standstills, now: impl Iterator<Item = (usize, u64, bool)>) 
 /// How far a lane has got, together with those that it queues behind.
 fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
     let mut ahead: Vec<_> = (lane.contents().prerequisites.iter())
-        .flat_map(|(_, position)| position.lanes())
+        .flat_map(|checkpoint| checkpoint.lanes())
         .collect();
     ahead.extend(
         all.iter()

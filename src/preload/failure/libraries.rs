@@ -9,7 +9,7 @@ use crate::cuda::compat::{self, Fit};
 use crate::cuda::{NVIDIA_LIBRARIES, Version, mask};
 use crate::host::packages::Owners;
 use crate::preload::model::history::CallSite;
-use crate::preload::model::lanes::Tally;
+use crate::preload::model::kernels::Launchable;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
 use crate::preload::static_runtime;
@@ -43,7 +43,11 @@ impl Catalogue {
         trace.packages.dedup();
     }
 
-    pub fn libraries(&mut self, users: &[CudaUser], tally: &Tally) -> Vec<Library> {
+    pub fn libraries(
+        &mut self,
+        users: &[CudaUser],
+        kernels: &[(&Launchable, u64)],
+    ) -> Vec<Library> {
         let describe = |user: &CudaUser| {
             let Self { owners, known } = &mut *self;
             let library = known
@@ -51,9 +55,8 @@ impl Catalogue {
                 .or_insert_with(|| read(user, owners))
                 .clone();
             let is_its_own = |path: &Option<String>| path.as_ref() == Some(&library.path);
-            let launches = tally
-                .totals
-                .kernels()
+            let launches = kernels
+                .iter()
                 .filter(|(kernel, _)| is_its_own(&kernel.code.library))
                 .map(|(_, count)| count)
                 .sum();
@@ -160,7 +163,7 @@ fn library_without_code(state: &State, reporter: &mut Reporter) -> Option<(u32, 
 
     let lacking = reporter
         .catalogue
-        .libraries(&users, &state.lanes.tally())
+        .libraries(&users, &[])
         .into_iter()
         .filter_map(|library| {
             let all: u64 = library.fatbins.iter().map(|group| group.count).sum();

@@ -124,8 +124,9 @@ pub fn fault(
             Incident::new(&reports.state, Trigger::DeviceFault, Some(hook), code, site);
         incident.failure.device = device;
         // Another thread's wait may have cleared this launch, and left one of its own.
-        let own = launch.filter(|own| suspects.include(own.lane, own.number));
-        suspects.fill_in(&reports.state, &mut incident.failure);
+        let own = launch
+            .filter(|own| suspects.include(|lane| std::ptr::eq(&**lane, own.lane), own.number));
+        suspects::fill_in(suspects, &reports.state, &mut incident.failure);
         if let (Some(own), Attribution::Exact) = (own, incident.failure.attribution) {
             incident.failure.suspects[0].python_stack = incident.site.python_stack().frames;
             incident.failure.facts.pointers =

@@ -11,7 +11,7 @@ use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::abi::request::{MemoryRequest, Request};
 use crate::preload::model::history::CallSite;
 use crate::preload::model::kernels::Launchable;
-use crate::preload::model::ledger::Job;
+use crate::preload::model::task::Job;
 use crate::preload::stack::python::{self, StackId};
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;

@@ -249,8 +249,8 @@ impl Reporter {
 
     /// Needs [`guard::heavy`].
     pub fn save(&mut self, reports: &Reports) {
-        let tally = reports.state.lanes.tally();
-        (self.recorded).update(&mut lock(&reports.errors), &self.trace.process, &tally);
+        let kernels = reports.state.kernel_totals();
+        (self.recorded).update(&mut lock(&reports.errors), &self.trace.process, &kernels);
         self.trace.counts = self.counts(reports);
         let Some(journal) = &mut self.journal else {
             return;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::outstanding::{Errors, FailureId, NextLaunch};
 use crate::cuda::kernel_name;
-use crate::preload::model::lanes::Tally;
+use crate::preload::model::kernels::Launchable;
 use crate::preload::stack::python::StackId;
 use crate::trace::{Cause, Failure, Outcome, Process, Trigger};
 
@@ -59,7 +59,12 @@ impl Recorded {
     }
 
     /// Settles each failure's outcome, and then drops what there is no room for.
-    pub fn update(&mut self, errors: &mut Errors, process: &Process, tally: &Tally) {
+    pub fn update(
+        &mut self,
+        errors: &mut Errors,
+        process: &Process,
+        kernels: &[(&Launchable, u64)],
+    ) {
         self.root = if process.has_ended() && !process.has_failed() {
             let is_fault = |it: &&Record| it.failure.trigger == Trigger::DeviceFault;
             self.records.iter().find(is_fault).map(|record| record.id)
@@ -76,7 +81,7 @@ impl Recorded {
                 _ => Outcome::Survived,
             };
         }
-        self.find_retries(&std::mem::take(&mut errors.next_launches), tally);
+        self.find_retries(&std::mem::take(&mut errors.next_launches), kernels);
         self.dropped += std::mem::take(&mut errors.never_written);
         errors.trace_is_stale = false;
         while self.records.len() > MOST_FAILURES {
@@ -86,13 +91,13 @@ impl Recorded {
 
     /// An autotuner launches the kernel again with other constants, or launches the next candidate
     /// from the same line.
-    fn find_retries(&mut self, next_launches: &[NextLaunch], tally: &Tally) {
+    fn find_retries(&mut self, next_launches: &[NextLaunch], kernels: &[(&Launchable, u64)]) {
         let mut families = None;
         for record in &mut self.records {
             let Some(launch) = record.failure.unretried_launch() else {
                 continue;
             };
-            let families = families.get_or_insert_with(|| launches_by_family(tally));
+            let families = families.get_or_insert_with(|| launches_by_family(kernels));
             let family = kernel_name::family(&launch.kernel.mangled);
             let launches = families.get(&family).copied().unwrap_or(0);
             let takes_its_place = |next: &NextLaunch| {
@@ -141,9 +146,9 @@ impl Recorded {
     }
 }
 
-fn launches_by_family(tally: &Tally) -> HashMap<String, u64> {
+fn launches_by_family(kernels: &[(&Launchable, u64)]) -> HashMap<String, u64> {
     let mut families = HashMap::new();
-    for (kernel, launches) in tally.totals.kernels() {
+    for (kernel, launches) in kernels {
         *families
             .entry(kernel_name::family(&kernel.mangled))
             .or_default() += launches;

@@ -7,10 +7,9 @@ use super::{Reporter, libraries};
 use crate::host;
 use crate::preload::model::history::PastCall;
 use crate::preload::model::kernels::Launchable;
-use crate::preload::model::lanes::Tally;
-use crate::preload::model::ledger::Job;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
+use crate::preload::model::task::Job;
 use crate::preload::stack::{native, python};
 use crate::trace::{self, CallRecord, KernelTotal, Process, environment};
 
@@ -41,7 +40,7 @@ pub fn describe_process(state: &State, variables: &BTreeMap<String, String>) -> 
 
 impl Reporter {
     pub(super) fn refresh(&mut self, state: &State, users: &[CudaUser]) {
-        let tally = state.lanes.tally();
+        let mut kernels = state.kernel_totals();
         let trace = &mut self.trace;
         if self.recorded.is_empty() {
             trace.format = trace::FORMAT;
@@ -65,7 +64,7 @@ impl Reporter {
             init.call.native_stack = native::symbolise(&addresses);
             init
         });
-        trace.libraries = self.catalogue.libraries(users, &tally);
+        trace.libraries = self.catalogue.libraries(users, &kernels);
         let holds_runtime = |path: &str| {
             users.iter().any(|user| {
                 user.path.as_os_str() == path
@@ -81,7 +80,7 @@ impl Reporter {
         trace.runtime_versions.sort();
         trace.runtime_versions.dedup();
         trace.unwatched = coverage::gaps(users);
-        trace.kernel_totals = kernel_totals(&tally);
+        trace.kernel_totals = most_launched(&mut kernels);
     }
 }
 
@@ -96,14 +95,14 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
     for lane in state.lanes.all() {
         let contents = lane.contents();
         calls.extend(contents.ledger.latest().map(|operation| {
-            let kernel = if let Job::Kernel(kernel) = operation.job {
-                Some((kernel, operation.shape))
+            let kernel = if let Job::Kernel(kernel) = operation.task.job {
+                Some((kernel, operation.task.shape))
             } else {
                 None
             };
             let (stream, device) = (Some(lane.stream), lane.context.device);
             let call = PastCall {
-                hook: operation.hook,
+                hook: operation.task.hook,
                 time: operation.begun,
                 thread: lane.thread,
                 result: 0,
@@ -132,17 +131,12 @@ fn recent_calls(state: &State) -> Vec<CallRecord> {
         .collect()
 }
 
-fn kernel_totals(tally: &Tally) -> Vec<KernelTotal> {
-    let mut totals: Vec<_> = tally.totals.kernels().collect();
+fn most_launched(totals: &mut [(&Launchable, u64)]) -> Vec<KernelTotal> {
     totals.sort_by_key(|(_, launches)| std::cmp::Reverse(*launches));
     let describe = |(kernel, launches): &(&Launchable, u64)| KernelTotal {
         name: kernel.name(),
         library: kernel.code.library.clone(),
         launches: *launches,
     };
-    totals
-        .into_iter()
-        .take(KERNEL_TOTALS)
-        .map(describe)
-        .collect()
+    totals.iter().take(KERNEL_TOTALS).map(describe).collect()
 }

@@ -8,35 +8,29 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::{coverage, pointers};
+use crate::attribution;
 use crate::preload::abi::driver;
 use crate::preload::abi::request::{Handle, KernelLaunch, Shape};
 use crate::preload::model::contexts::Context;
 use crate::preload::model::history::CallSite;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::lane::Lane;
-use crate::preload::model::ledger::{Job, Unfinished};
 use crate::preload::model::state::State;
+use crate::preload::model::task::{Job, Task};
 use crate::preload::model::{gaps, markers};
 use crate::preload::stack::python::{self, PythonStack, StackId};
-use crate::preload::sys::clock::Moment;
 use crate::trace::{Attribution, Failure, Launch};
 
 /// Each comes with a stack, so this bounds the size of a trace.
 const MOST_SUSPECTS: usize = 2048;
 
-struct Suspect {
-    lane: Arc<Lane>,
-    work: Unfinished,
-    /// Whether its marker has landed, where it has one.
-    landed: Option<bool>,
-}
+type Suspect = attribution::Suspect<Arc<Lane>, Task>;
+pub type Suspects = attribution::Suspects<Arc<Lane>, Task>;
 
-#[derive(Default)]
-pub struct Suspects {
-    all: Vec<Suspect>,
-    dropped: u64,
-    /// Markers ruled something out, and they are not proven enough for `exact`.
-    narrowed: bool,
+fn add(suspects: &mut Suspects, lane: &Arc<Lane>, has_faulted: bool) {
+    let mut contents = lane.contents();
+    let landed = markers::landed(&mut contents);
+    suspects.add(lane, &contents.ledger, landed, has_faulted);
 }
 
 /// Also marks the contexts concerned as dead, after their work has been listed.
@@ -50,14 +44,11 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
     for (context, is_dead) in suspect_contexts(state, reported_by) {
         suspects.dropped += context.forgotten_work.load(Relaxed);
         for lane in state.lanes.in_context(context) {
-            suspects.add(lane, true);
+            add(&mut suspects, &lane, true);
         }
         context.is_dead.fetch_or(is_dead, Relaxed);
     }
-    suspects
-        .all
-        .retain(|suspect| suspect.work.first.job.can_fault());
-    suspects.narrow_shared_streams();
+    suspects.narrow_to_fault(|one, other| one.shares_stream_with(other));
     suspects
 }
 
@@ -98,130 +89,41 @@ pub fn unfinished(state: &State) -> Suspects {
         .into_iter()
         .filter(|lane| !lane.context.is_dead.load(Relaxed))
     {
-        suspects.add(lane, false);
+        add(&mut suspects, &lane, false);
     }
     suspects
 }
 
-impl Suspects {
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty() && self.dropped == 0
-    }
+/// Groups the work by kernel and line, and says how sure the result is.
+pub fn fill_in(suspects: Suspects, state: &State, failure: &mut Failure) {
+    let may_have_missed = || {
+        let gaps = coverage::gaps(&coverage::cuda_users());
+        gaps.iter().any(|gap| gap.launches_may_be_missed)
+    };
+    let exact = suspects.only_launch().filter(|_| !may_have_missed());
+    let launch_number = exact.map(|launch| state.lanes.launch_number(launch));
+    failure.facts.suspects_dropped += suspects.dropped;
+    let mut listing = Listing {
+        state,
+        failure,
+        places: FxHashMap::default(),
+    };
+    (suspects.oldest_first()).for_each(|suspect| listing.add(&suspect));
 
-    pub fn include(&self, lane: &Lane, number: u64) -> bool {
-        (self.all.iter())
-            .any(|suspect| ptr::eq(&*suspect.lane, lane) && suspect.work.first.number == number)
-    }
-
-    fn add(&mut self, lane: Arc<Lane>, has_faulted: bool) {
-        let mut contents = lane.contents();
-        let landed = markers::landed(&mut contents);
-        let mut unfinished = contents.ledger.unfinished();
-        let mut dropped = contents.ledger.dropped();
-        self.narrowed |= contents.ledger.leans_on_markers();
-        drop(contents);
-
-        if let Some(landed) = landed {
-            let count = unfinished.len();
-            // The stream never got past the first marker that is missing.
-            let missing = unfinished
-                .iter()
-                .find(|work| work.first.number > landed && work.first.marked.is_some());
-            if let Some(missing) = missing
-                .filter(|_| has_faulted)
-                .map(|work| (work.first.number, work.is_folded))
-            {
-                unfinished.retain(|work| work.first.number <= missing.0);
-                if missing == (landed + 1, false) {
-                    dropped = 0;
-                }
-            }
-            // While the context lives, a marker that has landed means what it says.
-            unfinished.retain(|work| has_faulted || work.last_number > landed);
-            self.narrowed |= unfinished.len() < count;
-        }
-        self.dropped += dropped;
-        self.all.extend(unfinished.into_iter().map(|work| {
-            let has_marker = work.first.marked.is_some() && !work.is_folded;
-            Suspect {
-                lane: lane.clone(),
-                landed: landed
-                    .filter(|_| has_marker)
-                    .map(|landed| work.first.number <= landed),
-                work,
-            }
-        }));
-    }
-
-    /// Threads that share a stream each have a marker. Where one's write was queued before the
-    /// other's launch began, the order in the stream is known.
-    fn narrow_shared_streams(&mut self) {
-        let marked: Vec<_> = self
-            .all
-            .iter()
-            .filter_map(|suspect| {
-                Some((
-                    suspect.lane.clone(),
-                    suspect.landed?,
-                    suspect.work.first.clone(),
-                ))
-            })
-            .collect();
-        let count = self.all.len();
-        self.all.retain(|suspect| {
-            let (lane, own) = (&suspect.lane, &suspect.work.first);
-            let is_before =
-                |marked: Option<Moment>, begun| marked.is_some_and(|marked| marked < begun);
-            !marked
-                .iter()
-                .filter(|(other, ..)| other.shares_stream_with(lane))
-                .any(|(_, landed, other)| {
-                    let has_finished = *landed
-                        && suspect.landed == Some(true)
-                        && is_before(own.marked, other.begun);
-                    let never_started = !*landed && is_before(other.marked, own.begun);
-                    has_finished || never_started
-                })
-        });
-        self.narrowed |= self.all.len() < count;
-    }
-
-    /// Groups the work by kernel and line, and says how sure the result is.
-    pub fn fill_in(mut self, state: &State, failure: &mut Failure) {
-        self.all.sort_by_key(|suspect| suspect.work.first.begun);
-        let mut listing = Listing {
-            state,
-            failure,
-            places: FxHashMap::default(),
-        };
-        for suspect in &self.all {
-            listing.add(suspect);
-        }
-        failure.facts.suspects_dropped += self.dropped;
-
-        let is_one_launch = matches!(&self.all[..], [only] if only.work.count == 1 && matches!(only.work.first.job, Job::Kernel(_)));
-        let may_have_missed = || {
-            coverage::gaps(&coverage::cuda_users())
-                .iter()
-                .any(|gap| gap.launches_may_be_missed)
-        };
-        failure.attribution = if failure.suspects.is_empty() {
-            Attribution::None
-        } else if is_one_launch && !self.narrowed && self.dropped == 0 && !may_have_missed() {
+    failure.attribution = match (&mut failure.suspects[..], launch_number) {
+        ([], _) => Attribution::None,
+        ([only], Some(number)) => {
+            only.launch_number = number;
             Attribution::Exact
-        } else {
-            Attribution::Candidates
-        };
-        if let (Attribution::Exact, [only]) = (failure.attribution, &self.all[..]) {
-            failure.suspects[0].launch_number = state.lanes.launch_number(&only.work.first);
         }
-        let mut devices = failure.suspects.iter().map(|launch| launch.device);
-        if let Some(device) = devices
-            .next()
-            .filter(|first| devices.all(|device| device == *first))
-        {
-            failure.device = device.or(failure.device);
-        }
+        _ => Attribution::Candidates,
+    };
+    let mut devices = failure.suspects.iter().map(|launch| launch.device);
+    if let Some(device) = devices
+        .next()
+        .filter(|first| devices.all(|device| device == *first))
+    {
+        failure.device = device.or(failure.device);
     }
 }
 
@@ -235,7 +137,7 @@ struct Listing<'a> {
 impl Listing<'_> {
     fn add(&mut self, Suspect { lane, work, .. }: &Suspect) {
         let operation = &work.first;
-        if work.is_folded && operation.job.is_launch() {
+        if work.is_folded && operation.task.job.is_launch() {
             self.failure.facts.launches_folded += work.count;
         }
         let on_lane = Launch {
@@ -244,13 +146,13 @@ impl Listing<'_> {
             count: work.count,
             ..Launch::default()
         };
-        match &operation.job {
+        match &operation.task.job {
             Job::Kernel(kernel) => {
                 let time_us = self.state.calendar.unix_us(operation.begun);
                 self.add_launch(
                     kernel,
-                    operation.shape,
-                    operation.stack,
+                    operation.task.shape,
+                    operation.task.stack,
                     Launch {
                         thread: lane.thread,
                         time_us,
@@ -282,8 +184,11 @@ impl Listing<'_> {
             }
             _ => {
                 let other_work = &mut self.failure.facts.other_work;
-                if !other_work.iter().any(|api| api == operation.hook.api()) {
-                    other_work.push(operation.hook.api().into());
+                if !other_work
+                    .iter()
+                    .any(|api| api == operation.task.hook.api())
+                {
+                    other_work.push(operation.task.hook.api().into());
                 }
             }
         }
@@ -344,7 +249,7 @@ pub fn refused(
         thread: site.thread,
         time_us: failure.time_us,
         count: 1,
-        launch_number: Some(state.lanes.tally().totals.of(kernel) + 1),
+        launch_number: Some(state.lanes.tally().totals.of(kernel.number) + 1),
         ..Launch::default()
     };
     described(kernel, launch.shape, site.python_stack(), rest)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
@@ -33,6 +34,12 @@ pub struct Context {
 }
 
 impl Context {
+    /// Alive, and with no work that was left running.
+    #[inline(always)]
+    pub fn is_quiet(&self) -> bool {
+        !self.is_dead.load(Relaxed) && self.stalled_lanes.load(Relaxed) == 0
+    }
+
     /// Makes it current for as long as the result lives, if it is not already.
     pub fn make_current<'a>(&self, driver: &'a Driver) -> driver::Result<Option<Restore<'a>>> {
         if driver.current_context() == Ok(self.handle) {

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::{self, Code};
 use super::registry;
+use crate::attribution::Totals;
 use crate::config::Config;
 use crate::cuda::kernel_name;
 use crate::preload::abi::driver;
@@ -79,7 +80,8 @@ struct Tables {
     functions: FxHashMap<Handle, Function>,
     functions_by_module: FxHashMap<Handle, Vec<Handle>>,
     launched: FxHashMap<String, Vec<&'static Launchable>>,
-    count: usize,
+    /// In the order of their numbers.
+    all: Vec<&'static Launchable>,
 }
 
 #[derive(Default)]
@@ -149,6 +151,13 @@ impl Tables {
 impl Kernels {
     pub fn invalidate(&self) {
         self.generation.fetch_add(1, Release);
+    }
+
+    /// Each kernel that has been launched, and how often.
+    pub fn with_launches(&self, totals: &Totals) -> Vec<(&'static Launchable, u64)> {
+        let all = &lock(&self.tables).all;
+        let counted = all.iter().map(|kernel| (*kernel, totals.of(kernel.number)));
+        counted.filter(|(_, launches)| *launches > 0).collect()
     }
 
     /// The code that a request loads.
@@ -364,9 +373,7 @@ impl Kernels {
         } else {
             mangled.clone()
         };
-        let Tables {
-            launched, count, ..
-        } = &mut *lock(&self.tables);
+        let Tables { launched, all, .. } = &mut *lock(&self.tables);
         let namesakes = launched.entry(key).or_default();
         // Compilers such as Triton give one name to variants that take different arguments.
         let takes_the_same = |kernel: &Launchable| {
@@ -377,17 +384,17 @@ impl Kernels {
         if let Some(kernel) = known.find(|kernel| kernel.code == code && takes_the_same(kernel)) {
             return kernel;
         }
-        *count += 1;
         let kernel = Box::leak(Box::new(Launchable {
             is_collective: COLLECTIVES.iter().any(|part| mangled.contains(part)),
             is_selected,
             mangled,
             code,
-            number: *count,
+            number: all.len() + 1,
             has_timed_out: AtomicBool::new(false),
             parameters: layout.map(OnceLock::from).unwrap_or_default(),
         }));
         namesakes.push(kernel);
+        all.push(kernel);
         kernel
     }
 }

@@ -6,16 +6,17 @@ use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::contexts::Context;
 use super::gate::LONGEST_HOLD;
-use super::ledger::{Job, Ledger, Operation};
 use super::markers::Marker;
-use crate::preload::abi::hook::Hook;
-use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape};
-use crate::preload::stack::python::StackId;
+use super::task::Task;
+use crate::attribution::Lane as _;
+use crate::attribution::{self, Ledger, Operation, Prerequisites};
+use crate::preload::abi::request::{Handle, PER_THREAD_STREAM};
+use crate::preload::arch;
 use crate::preload::sys::clock::{self, Moment, QuickClock};
 use crate::preload::sys::sync::lock;
 
@@ -53,22 +54,19 @@ struct Unposted {
 }
 
 pub struct Contents {
-    pub ledger: Ledger,
+    pub ledger: Ledger<Task>,
     /// Events of ours behind operations that we did not see finish, oldest first.
     pub probes: VecDeque<(u64, Handle)>,
     pub spare_events: Vec<Handle>,
     pub grace: Duration,
     pub marker: Option<Marker>,
-    /// Work on other streams that an event wait of this number has put ahead of later work here.
-    pub prerequisites: VecDeque<(u64, Checkpoint)>,
+    pub prerequisites: Prerequisites<Lane>,
 }
 
 /// A lane as its own thread holds it, with what that thread needs at each launch kept outside the
 /// lock.
 pub struct OwnLane {
     lane: Arc<Lane>,
-    /// No setting calls for more than the usual steps.
-    pub allows_plain_launches: bool,
     /// An event of ours that is not in use.
     pub event: Cell<Option<Handle>>,
     pub marker: Cell<Option<Marker>>,
@@ -76,9 +74,8 @@ pub struct OwnLane {
 }
 
 impl OwnLane {
-    pub fn new(lane: Arc<Lane>, allows_plain_launches: bool) -> Self {
+    pub fn new(lane: Arc<Lane>) -> Self {
         Self {
-            allows_plain_launches,
             lane,
             event: Cell::new(None),
             marker: Cell::new(None),
@@ -88,14 +85,7 @@ impl OwnLane {
 
     /// Enters an operation before its real call, so that work in flight is never overlooked.
     #[inline(always)]
-    pub fn begin(
-        &self,
-        job: Job,
-        hook: &'static Hook,
-        shape: Shape,
-        stack: StackId,
-        clock: &mut QuickClock,
-    ) -> u64 {
+    pub fn begin(&self, task: Task, clock: &mut QuickClock) -> u64 {
         let roughly = clock.now();
         let ledger = &mut self.contents_inline().ledger;
         // Markers put two threads' work on one stream in order by these times. The flag is read
@@ -104,18 +94,18 @@ impl OwnLane {
             true => Moment::now(),
             false => roughly,
         };
-        ledger.begin(
+        let number = ledger.begin(
             #[inline(always)]
             |number| Operation {
                 number,
-                job,
-                hook,
-                shape,
-                stack,
+                task,
                 begun,
                 marked: None,
             },
-        )
+        );
+        arch::prefetch(ledger.address_ahead());
+        arch::prefetch(ledger.address_ahead() + 64);
+        number
     }
 
     /// A wait that starts now will cover the operation, and its marker if it is to have one.
@@ -152,24 +142,15 @@ impl OwnLane {
     #[cold]
     fn confirm_with_prerequisites(&self, number: u64) {
         self.confirm(number);
-        let has_more = !self.contents().prerequisites.is_empty();
+        let has_more = self.contents().prerequisites.iter().next().is_some();
         self.may_have_prerequisites.set(has_more);
     }
 
     pub fn add_prerequisite(&self, number: u64, mut checkpoint: Checkpoint) {
-        const MOST: usize = 64;
         // Nothing promises that a wait still holds when the event's context has died.
-        checkpoint.0.retain(|(lane, _)| {
-            lane.upgrade()
-                .is_some_and(|lane| ptr::eq(lane.context, self.context))
-        });
+        checkpoint.retain(|lane| ptr::eq(lane.context, self.context));
         self.may_have_prerequisites.set(true);
-        let prerequisites = &mut self.contents().prerequisites;
-        // Forgetting one only leaves more work in doubt.
-        if prerequisites.len() == MOST {
-            prerequisites.pop_front();
-        }
-        prerequisites.push_back((number, checkpoint));
+        self.contents().prerequisites.add(number, checkpoint);
     }
 }
 
@@ -188,9 +169,7 @@ impl Drop for OwnLane {
     }
 }
 
-/// How far some lanes had got at one moment. A wait that starts then, and succeeds, confirms it.
-#[derive(Clone, Default)]
-pub struct Checkpoint(Vec<(Weak<Lane>, u64)>);
+pub type Checkpoint = attribution::Checkpoint<Lane>;
 
 impl Lane {
     pub fn new(context: &'static Context, stream: Handle, thread: u32) -> Self {
@@ -211,7 +190,7 @@ impl Lane {
                 spare_events: Vec::new(),
                 grace: LONGEST_GRACE,
                 marker: None,
-                prerequisites: VecDeque::new(),
+                prerequisites: Prerequisites::default(),
             }),
         }
     }
@@ -254,6 +233,16 @@ impl Lane {
     pub fn confirm(&self, number: u64) {
         self.confirm_own(number).confirm();
     }
+}
+
+impl attribution::Lane for Lane {
+    fn awaitable(&self) -> Option<u64> {
+        self.contents().ledger.awaitable()
+    }
+
+    fn done(&self) -> u64 {
+        self.contents().ledger.done()
+    }
 
     fn confirm_own(&self, number: u64) -> Checkpoint {
         let contents = &mut *self.contents();
@@ -269,56 +258,6 @@ impl Lane {
                 self.context.stalled_lanes.fetch_sub(1, Relaxed);
             }
         }
-        // An event wait is only promised to hold up later work, so later work must have finished.
-        let mut implied = Checkpoint::default();
-        while contents
-            .prerequisites
-            .front()
-            .is_some_and(|(wait, _)| *wait < number)
-        {
-            implied
-                .0
-                .extend(contents.prerequisites.pop_front().unwrap_or_default().1.0);
-        }
-        implied
-    }
-}
-
-impl PartialEq for Checkpoint {
-    fn eq(&self, other: &Self) -> bool {
-        let point = |(lane, number): &(Weak<Lane>, u64)| (lane.as_ptr(), *number);
-        self.0.iter().map(point).eq(other.0.iter().map(point))
-    }
-}
-
-impl Checkpoint {
-    pub fn of<'a>(lanes: impl Iterator<Item = &'a Arc<Lane>>) -> Self {
-        Self(
-            lanes
-                .filter_map(|lane| {
-                    Some((Arc::downgrade(lane), lane.contents().ledger.awaitable()?))
-                })
-                .collect(),
-        )
-    }
-
-    pub fn lanes(&self) -> impl Iterator<Item = Arc<Lane>> {
-        self.0.iter().filter_map(|(lane, _)| lane.upgrade())
-    }
-
-    pub fn is_reached(&self) -> bool {
-        self.0.iter().all(|(lane, number)| {
-            lane.upgrade()
-                .is_none_or(|lane| lane.contents().ledger.done() >= *number)
-        })
-    }
-
-    #[inline(never)]
-    pub fn confirm(mut self) {
-        while let Some((lane, number)) = self.0.pop() {
-            if let Some(lane) = lane.upgrade() {
-                self.0.extend(lane.confirm_own(number).0);
-            }
-        }
+        contents.prerequisites.take_implied_by(number)
     }
 }

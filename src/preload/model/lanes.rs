@@ -9,7 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::contexts::Context;
 use super::lane::{Checkpoint, Lane};
-use super::ledger::{Job, Ledger, Operation, Totals};
+use super::task::Task;
+use crate::attribution::Task as _;
+use crate::attribution::{Kind, Ledger, Operation, Totals};
 use crate::preload::abi::request::{Handle, LEGACY_STREAM, PER_THREAD_STREAM};
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
@@ -36,6 +38,7 @@ struct Event {
     is_contested: bool,
 }
 
+/// Accepted launches, and how many of them are known to be done.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub totals: Totals,
@@ -43,7 +46,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, ledger: &Ledger) {
+    fn add(&mut self, ledger: &Ledger<Task>) {
         let (totals, confirmed) = ledger.totals();
         self.totals.add(&totals);
         self.confirmed += confirmed;
@@ -191,8 +194,8 @@ impl Lanes {
     }
 
     /// Which of its kernel's launches this one was, from 1.
-    pub fn launch_number(&self, launch: &Operation) -> Option<u64> {
-        let Job::Kernel(kernel) = launch.job else {
+    pub fn launch_number(&self, launch: &Operation<Task>) -> Option<u64> {
+        let Kind::Kernel(kernel) = launch.task.kind() else {
             return None;
         };
         let all = lock(&self.all);

@@ -96,9 +96,5 @@ fn refused(state: &State, code: i32) {
 /// The number of the last operation whose marker has landed, or 0 if none has.
 pub fn landed(contents: &mut Contents) -> Option<u64> {
     let low_half = contents.marker?.read()?;
-    // The marker holds the low half of the number.
-    let begun = contents.ledger.begun();
-    let number = begun.checked_sub((begun as u32).wrapping_sub(low_half).into())?;
-    contents.ledger.reach_marker(number);
-    Some(number)
+    contents.ledger.read_marker(low_half)
 }

@@ -11,7 +11,7 @@ use super::contexts::Contexts;
 use super::gaps;
 use super::graphs::Graphs;
 use super::history::Threads;
-use super::kernels::Kernels;
+use super::kernels::{Kernels, Launchable};
 use super::lanes::Lanes;
 use super::startup::Startup;
 use crate::config::{Config, Mode};
@@ -66,6 +66,10 @@ impl State {
             runtime_hides_driver: AtomicBool::new(false),
             markers_unavailable: AtomicBool::new(false),
         }
+    }
+
+    pub fn kernel_totals(&self) -> Vec<(&'static Launchable, u64)> {
+        self.kernels.with_launches(&self.lanes.tally().totals)
     }
 
     pub fn output_folder(&self) -> PathBuf {

@@ -9,7 +9,7 @@ use crate::preload::abi::hook::Hook;
 use crate::preload::failure;
 use crate::preload::model::capture::Status;
 use crate::preload::model::lane::OwnLane;
-use crate::preload::model::ledger::Job;
+use crate::preload::model::task::Job;
 use crate::preload::model::wait::{self, Patience, WaitResult};
 
 impl Recorder {
@@ -22,7 +22,7 @@ impl Recorder {
         queued: &mut Queued,
     ) {
         let (state, context) = (self.state, lane.context);
-        let is_narrowed = state.config.is_narrowed();
+        let is_narrowed = self.is_narrowed;
         queued.is_skipped = is_narrowed && self.is_skipped(&queued.job);
         if queued.is_skipped || context.is_dead.load(Relaxed) {
             return;

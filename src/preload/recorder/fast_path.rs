@@ -7,7 +7,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::queue::{self, Queued};
+use super::queue::Queued;
 use super::{Recorder, Ticket};
 use crate::config::Mode;
 use crate::cuda::error;
@@ -17,10 +17,8 @@ use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
 use crate::preload::model::capture::Status;
 use crate::preload::model::history::InCall;
 use crate::preload::model::kernels::{Handles, Launchable};
-use crate::preload::model::ledger::Job;
-use crate::preload::model::markers;
-use crate::preload::model::wait::{self, WaitResult};
-use crate::preload::sys::guard::Uncancellable;
+use crate::preload::model::task::{Job, Task};
+use crate::preload::model::wait::WaitResult;
 
 /// A fast launch between its driver call's start and return.
 pub struct FastLaunch {
@@ -70,24 +68,34 @@ impl Recorder {
             },
         )?;
         let ((context, last_stream), lane) = self.last_lane.as_ref()?;
-        let is_plain = self.can_skip_successes()
-            && (is_outermost || !self.outermost.reached_driver)
-            && *last_stream == stream
-            && lane.allows_plain_launches
-            && !lane.stream_is_gone.load(Relaxed)
-            && !lane.context.is_dead.load(Relaxed)
-            && lane.context.stalled_lanes.load(Relaxed) == 0
+        let is_usual_call = self.can_skip_successes()
+            && !self.is_narrowed
+            && (is_outermost || !self.outermost.reached_driver);
+        let is_same_lane = || {
+            *last_stream == stream
+                && !lane.stream_is_gone.load(Relaxed)
+                && driver.current_context() == Ok(*context)
+        };
+        if !(is_usual_call
+            && lane.context.is_quiet()
             && !state.captures.any_open()
-            && driver.current_context() == Ok(*context);
-        let mode = is_plain.then(|| state.mode())?;
+            && is_same_lane())
+        {
+            return None;
+        }
+        let mode = state.mode();
         let status = state.captures.status_in(mode, driver, stream);
         if !matches!(status, Status::Clear(_)) {
             return None;
         }
 
-        let api = if is_outermost { hook } else { self.api(hook) };
-        let (job, stack) = (Job::Kernel(kernel), self.caller.walker.capture());
-        let number = lane.begin(job, api, launch.shape, stack, &mut self.clock);
+        let task = Task {
+            job: Job::Kernel(kernel),
+            hook: if is_outermost { hook } else { self.api(hook) },
+            shape: launch.shape,
+            stack: self.caller.walker.capture(),
+        };
+        let number = lane.begin(task, &mut self.clock);
         let in_call = is_outermost.then(|| self.begin_outermost(hook));
         (
             self.outermost.reached_driver,
@@ -107,28 +115,9 @@ impl Recorder {
     /// The driver has taken the launch. Gives the outcome of a wait that did not end well.
     #[inline(always)]
     pub fn accept_fast(&mut self, fast: &FastLaunch) -> Option<WaitResult> {
-        let FastLaunch {
-            driver,
-            number,
-            status,
-            ..
-        } = *fast;
         let (_, lane) = self.last_lane.as_ref()?;
-        if fast.mode == Mode::Async {
-            lane.accept(number);
-            return None;
-        }
-        // The driver's calls that queue or wait may be cancellation points.
-        let _shield = Uncancellable::new();
-        if fast.mode == Mode::Markers {
-            markers::mark(self.state, driver, lane, number, status);
-            lane.accept(number);
-            return None;
-        }
-        lane.accept(number);
-        let patience = queue::patience(&Job::Kernel(fast.kernel));
-        let outcome = wait::for_work(self.state, driver, lane, number, status, patience);
-        (outcome != WaitResult::Done).then_some(outcome)
+        let job = Job::Kernel(fast.kernel);
+        self.follow(fast.driver, lane, fast.number, &job, fast.mode, fast.status)
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.

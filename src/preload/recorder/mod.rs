@@ -20,8 +20,8 @@ use crate::preload::model::history::{InCall, PastCall};
 use crate::preload::model::kernels::{Handles, KernelCache, Launchable};
 use crate::preload::model::lane::OwnLane;
 use crate::preload::model::lanes::StreamName;
-use crate::preload::model::ledger::Job;
 use crate::preload::model::state::State;
+use crate::preload::model::task::Job;
 use crate::preload::recorder::queue::Queued;
 use crate::preload::recorder::state_changes::Pending;
 use crate::preload::sys::clock::{Moment, QuickClock};
@@ -42,6 +42,7 @@ pub struct Recorder {
     /// The last host function that the runtime could give no handle for.
     unresolved_kernel: Handle,
     logs_all: bool,
+    is_narrowed: bool,
     transfer_timed_out: bool,
     skipped_work_timed_out: bool,
 }
@@ -96,6 +97,7 @@ impl Recorder {
             outermost: Outermost::default(),
             last_lane: None,
             clock: QuickClock::default(),
+            is_narrowed: reports.state.config.is_narrowed(),
             logs_all: reports.call_log.is_some(),
             transfer_timed_out: false,
             skipped_work_timed_out: false,

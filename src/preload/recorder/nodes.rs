@@ -7,7 +7,7 @@ use crate::preload::model::allocations::CapturedPointer;
 use crate::preload::model::arguments;
 use crate::preload::model::graphs::GraphKernel;
 use crate::preload::model::kernels::Launchable;
-use crate::preload::model::ledger::Job;
+use crate::preload::model::task::Job;
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
 

@@ -1,4 +1,4 @@
-//! The hot path: calls that put work on a stream.
+//! The general path for calls that put work on a stream.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,8 +13,8 @@ use crate::preload::failure::{self, InFlight};
 use crate::preload::model::capture::Status;
 use crate::preload::model::kernels::{Handles, Launchable};
 use crate::preload::model::lane::{Checkpoint, Lane, OwnLane};
-use crate::preload::model::ledger::Job;
 use crate::preload::model::markers;
+use crate::preload::model::task::{Job, Task};
 use crate::preload::model::wait::{self, Patience, WaitResult};
 use crate::preload::sys::guard;
 
@@ -69,8 +69,7 @@ impl Recorder {
         else {
             return;
         };
-        if mode == Mode::Sync
-            && (state.config.is_narrowed() || lane.context.stalled_lanes.load(Relaxed) != 0)
+        if mode == Mode::Sync && (self.is_narrowed || lane.context.stalled_lanes.load(Relaxed) != 0)
         {
             self.uncancellably(|recorder| recorder.clear_the_way(driver, hook, &lane, queued));
         }
@@ -90,8 +89,13 @@ impl Recorder {
             Work::Kernel(launch) => launch.shape,
             _ => Shape::default(),
         };
-        let stack = self.caller.walker.capture();
-        let number = lane.begin(queued.job.clone(), hook, shape, stack, &mut self.clock);
+        let task = Task {
+            job: queued.job.clone(),
+            hook,
+            shape,
+            stack: self.caller.walker.capture(),
+        };
+        let number = lane.begin(task, &mut self.clock);
         queued.place = Some((lane, number));
     }
 
@@ -178,7 +182,7 @@ impl Recorder {
             .state
             .lanes
             .add(Lane::new(context, stream, self.caller.thread));
-        let lane = Rc::new(OwnLane::new(lane, !self.state.config.is_narrowed()));
+        let lane = Rc::new(OwnLane::new(lane));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
         }
@@ -204,36 +208,57 @@ impl Recorder {
             }
             return error::SUCCESS;
         };
-        let mode = state.mode();
-        // The driver's calls that queue or wait may be cancellation points.
-        let _shield = (mode != Mode::Async).then(guard::Uncancellable::new);
-        let is_done = matches!(work, Work::BlockingTransfer);
-        if mode == Mode::Markers && !is_done && queued.job.can_fault() {
-            markers::mark(state, driver, lane, *number, queued.status);
+        if let (Work::AwaitEvent(event), Some(ahead)) = (work, &queued.ahead)
+            && state.lanes.event_is_still_at(*event, ahead)
+        {
+            lane.add_prerequisite(*number, ahead.clone());
         }
-        lane.accept(*number);
-
-        if let Some(ahead) = queued.ahead.take() {
-            if is_done {
-                ahead.confirm()
-            } else if matches!(work, Work::AwaitEvent(event) if state.lanes.event_is_still_at(*event, &ahead))
-            {
-                lane.add_prerequisite(*number, ahead)
-            }
-        }
-        if is_done {
+        if matches!(work, Work::BlockingTransfer) {
+            queued.ahead.take().unwrap_or_default().confirm();
             lane.confirm(*number);
-        }
-        if is_done || mode != Mode::Sync || queued.is_skipped {
             return error::SUCCESS;
         }
-        let patience = if matches!(queued.job, Job::Transfer) && self.transfer_timed_out {
-            Patience::None
-        } else {
-            patience(&queued.job)
+        let mode = match state.mode() {
+            Mode::Sync if queued.is_skipped => Mode::Async,
+            mode => mode,
         };
-        let outcome = wait::for_work(state, driver, lane, *number, queued.status, patience);
-        self.wait_ended(hook, queued, work, outcome)
+        let result = self.follow(driver, lane, *number, &queued.job, mode, queued.status);
+        result.map_or(error::SUCCESS, |result| {
+            self.wait_ended(hook, queued, work, result)
+        })
+    }
+
+    /// What the mode does behind work that the driver has taken. Gives the result of a wait that
+    /// did not end well.
+    #[inline(always)]
+    pub(super) fn follow(
+        &self,
+        driver: &Driver,
+        lane: &OwnLane,
+        number: u64,
+        job: &Job,
+        mode: Mode,
+        status: Status,
+    ) -> Option<WaitResult> {
+        if mode == Mode::Async {
+            lane.accept(number);
+            return None;
+        }
+        // The driver's calls that queue or wait may be cancellation points.
+        let _shield = guard::Uncancellable::new();
+        if mode == Mode::Markers && job.can_fault() {
+            markers::mark(self.state, driver, lane, number, status);
+        }
+        lane.accept(number);
+        if mode == Mode::Markers {
+            return None;
+        }
+        let patience = match job {
+            Job::Transfer if self.transfer_timed_out => Patience::None,
+            _ => patience(job),
+        };
+        let result = wait::for_work(self.state, driver, lane, number, status, patience);
+        (result != WaitResult::Done).then_some(result)
     }
 
     pub(super) fn wait_ended(

@@ -128,3 +128,6 @@ pub fn version(file: &Path) -> Option<Version> {
         .all(|number| number == first)
         .then(|| Version::from_cuda(first))
 }
+
+#[cfg(test)]
+mod tests;

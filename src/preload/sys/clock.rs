@@ -4,13 +4,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::preload::arch::ticks;
 
-/// Nanoseconds on a clock that never goes back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(u64);
+pub use crate::attribution::Moment;
 
 impl Moment {
-    pub const LATEST: Self = Self(u64::MAX);
-
     #[inline]
     pub fn now() -> Self {
         Self(read(libc::CLOCK_MONOTONIC).unwrap_or(0))

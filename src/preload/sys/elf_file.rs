@@ -28,7 +28,7 @@ const LONGEST_SYMBOL_NAME: usize = 8192;
 pub struct ElfFile {
     file: File,
     header: FileHeader64<LE>,
-    sections: Vec<Section>,
+    pub sections: Vec<Section>,
     section_names: Vec<u8>,
 }
 
@@ -181,6 +181,3 @@ fn records<T: Pod>(file: &File, offset: u64, count: usize) -> Option<Vec<T>> {
     let bytes = bytes(file, offset, count * size_of::<T>())?;
     Some(pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
 }
-
-#[cfg(test)]
-mod tests;

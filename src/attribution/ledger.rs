@@ -4,18 +4,10 @@
 //! the culprit: unconfirmed work that is too old to keep is folded by kernel and line.
 
 use std::collections::VecDeque;
-use std::ptr;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::graphs::Graph;
-use super::kernels::Launchable;
-use crate::preload::abi::hook::Hook;
-use crate::preload::abi::request::Shape;
-use crate::preload::arch;
-use crate::preload::stack::python::StackId;
-use crate::preload::sys::clock::Moment;
+use super::{Kind, Moment, Task};
 
 /// Confirmed work that is kept for the trace's recent calls.
 const KEPT_DONE: usize = 64;
@@ -29,62 +21,28 @@ const BATCH: usize = 32;
 const MOST_FOLDED: usize = 4096;
 
 #[derive(Clone)]
-pub enum Job {
-    Kernel(&'static Launchable),
-    Graph(Arc<Graph>),
-    Transfer,
-    Barrier,
-}
-
-impl Job {
-    pub fn is_launch(&self) -> bool {
-        matches!(self, Self::Kernel(_) | Self::Graph(_))
-    }
-
-    pub fn can_fault(&self) -> bool {
-        !matches!(self, Self::Barrier)
-    }
-}
-
-#[derive(Clone)]
-pub struct Operation {
+pub struct Operation<T> {
     /// Counts from 1 within its ledger.
     pub number: u64,
-    pub job: Job,
-    /// The outermost call.
-    pub hook: &'static Hook,
-    pub shape: Shape,
-    pub stack: StackId,
+    pub task: T,
     pub begun: Moment,
     /// A time by which the write of its marker had been queued.
     pub marked: Option<Moment>,
 }
 
-impl Operation {
-    fn site(&self) -> (usize, StackId) {
-        let what = match &self.job {
-            Job::Kernel(kernel) => ptr::from_ref(*kernel).addr(),
-            Job::Graph(graph) => Arc::as_ptr(graph).addr(),
-            Job::Transfer | Job::Barrier => ptr::from_ref(self.hook).addr(),
-        };
-        (what, self.stack)
-    }
-}
-
 /// One operation, or a run of folded ones of which it is the first.
 #[derive(Clone)]
-pub struct Unfinished {
-    pub first: Operation,
+pub struct Unfinished<T> {
+    pub first: Operation<T>,
     pub last_number: u64,
     pub count: u64,
     pub is_folded: bool,
 }
 
-#[derive(Default)]
-pub struct Ledger {
-    recent: VecDeque<Operation>,
-    oldest: Vec<Operation>,
-    folded: FxHashMap<(usize, StackId), Unfinished>,
+pub struct Ledger<T: Task> {
+    recent: VecDeque<Operation<T>>,
+    oldest: Vec<Operation<T>>,
+    folded: FxHashMap<T::Site, Unfinished<T>>,
     /// How many could not even be folded, and the last of them.
     dropped: (u64, u64),
     begun: u64,
@@ -102,54 +60,71 @@ pub struct Ledger {
 pub struct Totals {
     pub launches: u64,
     /// By the kernel's number.
-    kernels: Vec<Option<(&'static Launchable, u64)>>,
+    kernels: Vec<u64>,
 }
 
 impl Totals {
-    fn count(&mut self, job: &Job) {
-        self.launches += u64::from(job.is_launch());
-        if let Job::Kernel(kernel) = *job {
+    fn count(&mut self, kind: Kind) {
+        self.launches += u64::from(kind.is_launch());
+        if let Kind::Kernel(kernel) = kind {
             self.count_kernel(kernel, 1);
         }
     }
 
-    fn count_kernel(&mut self, kernel: &'static Launchable, launches: u64) {
-        if self.kernels.len() <= kernel.number {
-            self.kernels.resize(kernel.number + 1, None);
+    fn count_kernel(&mut self, kernel: usize, launches: u64) {
+        if self.kernels.len() <= kernel {
+            self.kernels.resize(kernel + 1, 0);
         }
-        self.kernels[kernel.number].get_or_insert((kernel, 0)).1 += launches;
+        self.kernels[kernel] += launches;
     }
 
-    pub fn kernels(&self) -> impl Iterator<Item = &(&'static Launchable, u64)> {
-        self.kernels.iter().flatten()
-    }
-
-    pub fn of(&self, kernel: &Launchable) -> u64 {
-        let counted = self.kernels.get(kernel.number).copied().flatten();
-        counted.map_or(0, |(_, launches)| launches)
+    pub fn of(&self, kernel: usize) -> u64 {
+        self.kernels.get(kernel).copied().unwrap_or(0)
     }
 
     pub fn add(&mut self, other: &Self) {
         self.launches += other.launches;
-        for &(kernel, launches) in other.kernels() {
+        for (kernel, &launches) in other.kernels.iter().enumerate() {
             self.count_kernel(kernel, launches);
         }
     }
 }
 
-impl Ledger {
+impl<T: Task> Default for Ledger<T> {
+    fn default() -> Self {
+        Self {
+            recent: VecDeque::new(),
+            oldest: Vec::new(),
+            folded: FxHashMap::default(),
+            dropped: (0, 0),
+            begun: 0,
+            queued: 0,
+            confirmed: 0,
+            passed: 0,
+            earlier: Totals::default(),
+        }
+    }
+}
+
+impl<T: Task> Ledger<T> {
     #[inline(always)]
-    pub fn begin(&mut self, numbered: impl FnOnce(u64) -> Operation) -> u64 {
+    pub fn begin(&mut self, numbered: impl FnOnce(u64) -> Operation<T>) -> u64 {
         if self.begun.is_multiple_of(BATCH as u64) {
             self.make_room();
         }
         self.begun += 1;
         self.recent.push_back(numbered(self.begun));
-        if let Some(newest) = self.recent.back() {
-            arch::prefetch(ptr::from_ref(newest).wrapping_add(2).addr());
-            arch::prefetch(ptr::from_ref(newest).wrapping_add(2).addr() + 64);
-        }
         self.begun
+    }
+
+    /// Where an operation will soon be written, for a caller that wants to prefetch it.
+    #[inline(always)]
+    pub fn address_ahead(&self) -> usize {
+        let newest = self
+            .recent
+            .back()
+            .map_or(std::ptr::null(), std::ptr::from_ref);
+        newest.wrapping_add(2).addr()
     }
 
     #[inline(never)]
@@ -160,7 +135,7 @@ impl Ledger {
             .min(recent.len().saturating_sub(KEPT_DONE))
             .max(recent.len().saturating_sub(KEPT_UNCONFIRMED));
         for operation in recent.range(..leaving) {
-            self.earlier.count(&operation.job);
+            self.earlier.count(operation.task.kind());
             if operation.number > done {
                 self.fold(operation);
             }
@@ -174,10 +149,10 @@ impl Ledger {
         self.recent = recent;
     }
 
-    fn fold(&mut self, operation: &Operation) {
+    fn fold(&mut self, operation: &Operation<T>) {
         if self.folded.is_empty() && self.oldest.len() < KEPT_OLDEST {
             self.oldest.push(operation.clone());
-        } else if let Some(run) = self.folded.get_mut(&operation.site()) {
+        } else if let Some(run) = self.folded.get_mut(&operation.task.site()) {
             run.last_number = operation.number;
             run.count += 1;
         } else if self.folded.len() < MOST_FOLDED {
@@ -187,7 +162,7 @@ impl Ledger {
                 is_folded: true,
                 first: operation.clone(),
             };
-            self.folded.insert(run.first.site(), run);
+            self.folded.insert(run.first.task.site(), run);
         } else {
             self.dropped = (self.dropped.0 + 1, operation.number);
         }
@@ -238,11 +213,15 @@ impl Ledger {
         }
     }
 
-    /// The marker behind this operation has landed. It may have landed behind a fault, so only
-    /// what came before the operation is taken to be done.
-    pub fn reach_marker(&mut self, number: u64) {
+    /// Takes what the marker holds, which is the low half of a number, and gives the number of the
+    /// last operation whose marker has landed. That may have landed behind a fault, so only what
+    /// came before the operation is taken to be done.
+    pub fn read_marker(&mut self, low_half: u32) -> Option<u64> {
+        let behind = (self.begun as u32).wrapping_sub(low_half);
+        let number = self.begun.checked_sub(behind.into())?;
         self.passed = self.passed.max(number.saturating_sub(1));
         self.forget_done();
+        Some(number)
     }
 
     #[inline(always)]
@@ -289,7 +268,7 @@ impl Ledger {
     }
 
     /// Oldest first.
-    pub fn unfinished(&self) -> Vec<Unfinished> {
+    pub fn unfinished(&self) -> Vec<Unfinished<T>> {
         let whole = self
             .oldest
             .iter()
@@ -316,12 +295,12 @@ impl Ledger {
             .iter()
             .filter(|operation| operation.number <= self.queued)
         {
-            totals.count(&operation.job);
+            totals.count(operation.task.kind());
         }
         let unfinished = self
             .unfinished()
             .into_iter()
-            .filter(|run| run.first.job.is_launch() && run.first.number <= self.queued);
+            .filter(|run| run.first.task.kind().is_launch() && run.first.number <= self.queued);
         let done = totals
             .launches
             .saturating_sub(unfinished.map(|run| run.count).sum::<u64>() + self.dropped());
@@ -330,19 +309,19 @@ impl Ledger {
 
     /// The accepted launches of `kernel` that had begun by `moment`. Nothing if so many came after
     /// it that they can no longer be told apart.
-    pub fn launches_until(&self, kernel: &Launchable, moment: Moment) -> Option<u64> {
-        let is_later = |operation: &&Operation| operation.begun > moment;
+    pub fn launches_until(&self, kernel: usize, moment: Moment) -> Option<u64> {
+        let is_later = |operation: &&Operation<T>| operation.begun > moment;
         let oldest = self.recent.front().filter(is_later);
         if oldest.is_some_and(|oldest| oldest.number > 1) {
             return None;
         }
         let earlier = (self.recent.iter())
             .filter(|operation| !is_later(operation) && operation.number <= self.queued)
-            .filter(|operation| matches!(operation.job, Job::Kernel(it) if ptr::eq(it, kernel)));
+            .filter(|operation| operation.task.kind() == Kind::Kernel(kernel));
         Some(self.earlier.of(kernel) + earlier.count() as u64)
     }
 
-    pub fn latest(&self) -> impl Iterator<Item = &Operation> {
+    pub fn latest(&self) -> impl Iterator<Item = &Operation<T>> {
         self.recent.iter().rev().take(KEPT_DONE)
     }
 }

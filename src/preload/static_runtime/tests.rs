@@ -1,17 +1,20 @@
 //! A file on disk may be damaged or replaced after it was loaded.
 
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use object::elf;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use tempfile::NamedTempFile;
 
-use super::*;
 use crate::cuda::Version;
 use crate::preload::static_runtime::{self, Patching};
+use crate::preload::sys::elf_file::*;
 
 const NAMES: [&str; 2] = ["cudaRuntimeGetVersion", "cudaMalloc"];
 

@@ -1,0 +1,88 @@
+//! The folders of `src/preload` import in one direction, and keep assembly in one place.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::repository;
+
+/// Each row may import only from those before it.
+const LAYERS: &[&[&str]] = &[
+    &["arch"],
+    &["sys"],
+    &["abi", "stack", "static_runtime"],
+    &["model"],
+    &["failure"],
+    &["recorder"],
+    &["hooks"],
+];
+
+fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
+    let paths = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let read = |path: PathBuf| match path.is_dir() {
+        true => sources(&path),
+        false => vec![(path.clone(), std::fs::read_to_string(path).unwrap())],
+    };
+    paths.flat_map(read).collect()
+}
+
+fn row_of(folder: &str) -> usize {
+    let row = LAYERS.iter().position(|row| row.contains(&folder));
+    row.unwrap_or_else(|| panic!("{folder} is in no layer"))
+}
+
+/// The folders that a source names. `depth` is how many `super`s lead to `preload`.
+fn folders_named(source: &str, depth: usize) -> Vec<&str> {
+    let mut named = Vec::new();
+    for start in ["crate::preload::".to_owned(), "super::".repeat(depth)] {
+        for rest in source.split(&start).skip(1) {
+            let items = match rest.strip_prefix('{') {
+                Some(list) => list.split(';').next().unwrap().split(',').collect(),
+                None => vec![rest],
+            };
+            let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+            let words = items
+                .iter()
+                .filter_map(|it| it.trim().split(|c| !is_in_name(c)).next());
+            named.extend(words.filter(|word| LAYERS.concat().contains(word)));
+        }
+    }
+    named
+}
+
+#[test]
+fn each_folder_imports_only_from_those_above_it() {
+    let root = repository().join("src/preload");
+    let mut imports = 0;
+    for (path, source) in sources(&root) {
+        let inner = path.strip_prefix(&root).unwrap();
+        let Some(folder) = inner.parent().unwrap().iter().next() else {
+            assert_eq!(inner, Path::new("mod.rs"));
+            continue;
+        };
+        let (folder, depth) = (folder.to_str().unwrap(), inner.iter().count());
+        for other in folders_named(&source, depth - usize::from(inner.ends_with("mod.rs"))) {
+            imports += 1;
+            assert!(
+                other == folder || row_of(other) < row_of(folder),
+                "{inner:?} imports {other}"
+            );
+        }
+        let has_assembly = ["asm!(", "iced_x86", "X86_64"]
+            .iter()
+            .any(|it| source.contains(it));
+        assert!(
+            folder == "arch" || !has_assembly,
+            "{inner:?} knows a processor"
+        );
+    }
+    assert!(imports > 100, "only {imports} imports were found");
+}
+
+#[test]
+fn nothing_outside_imports_the_preloaded_code() {
+    for (path, source) in sources(&repository().join("src")) {
+        let is_inside = path.starts_with(repository().join("src/preload"));
+        assert!(is_inside || !source.contains("crate::preload"), "{path:?}");
+    }
+}
