@@ -18,7 +18,9 @@ def load(name):
 
 
 def launch(function, driver=cuda, blocks=1, threads=32):
-    return driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, None, None, None)
+    return driver.cuLaunchKernel(
+        function, blocks, 1, 1, threads, 1, 1, 0, None, None, None
+    )
 
 
 def allocate(size):
