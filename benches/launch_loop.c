@@ -2,9 +2,9 @@
  * its own, never waiting. Answers with the slowest thread's seconds and the peak memory in KiB. */
 #define _GNU_SOURCE
 #include <pthread.h>
-#include <time.h>
 
 #include "cuda_api.h"
+#include "measure.h"
 
 enum { MOST_THREADS = 2 };
 
@@ -13,12 +13,6 @@ static CUfunction kernel;
 static pthread_barrier_t turn;
 static long threads, launches;
 static double seconds[MOST_THREADS];
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
 
 static void *work(void *argument) {
     long index = (long)argument;
@@ -32,15 +26,6 @@ static void *work(void *argument) {
         pthread_barrier_wait(&turn);
     }
     return NULL;
-}
-
-static long peak_kib(void) {
-    char line[256];
-    long peak = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status)) sscanf(line, "VmHWM: %ld", &peak);
-    fclose(status);
-    return peak;
 }
 
 int main(void) {

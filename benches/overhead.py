@@ -1,112 +1,20 @@
-"""What tracing costs on the simulated driver, where kernels take no time. Exits 1 on a missed goal.
-
-Separate runs differ by more than the margins, so the two sides take short turns on one core, and
-each figure is the median of the turns' ratios.
-"""
+"""What tracing costs on the simulated driver. Exits 1 on a missed goal."""
 
 from __future__ import annotations
 
 import argparse
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+import at_scale
+from turns import HERE, MEMORY_ALLOWANCE_MIB, Result, Setup, in_turns, summary, worker
+
 CORES = os.sched_getaffinity(0)
-
-
-@dataclass
-class Result:
-    work: str
-    against: str
-    ratio: float
-    goal: float | None
-    detail: str
-
-
-@dataclass
-class Setup:
-    library: str
-    simulator: Path
-    rig: Path
-    scratch: Path
-
-    def variables(self, mode: str | None, **more: str) -> dict[str, str]:
-        """A mode of None is untraced."""
-        folders = f"{self.simulator}/driver:{self.rig}/cuda10.2/lib"
-        tracing = {"LD_PRELOAD": self.library, "CUDATRACE_MODE": mode} if mode else {}
-        return {
-            "PATH": os.defpath,
-            "HOME": str(self.scratch),
-            "LD_LIBRARY_PATH": folders,
-            "CUDASIM": "driver version=12090; device sm=70",
-            "OMP_NUM_THREADS": "1",
-            "PYTHONHASHSEED": "0",
-            **tracing,
-            **more,
-        }
-
-    def python(self, part: str) -> str:
-        return str(self.rig / part / "bin/python")
-
-    def launch_loop(self) -> list[str]:
-        program = str(self.scratch / "launch_loop")
-        source = [str(HERE / "launch_loop.c"), f"-I{HERE.parent}/tests/hosts"]
-        driver = [f"-L{self.simulator}/driver", "-lcuda", "-pthread"]
-        subprocess.run(["cc", "-O2", "-o", program, *source, *driver], check=True)
-        return [program]
-
-
-@contextmanager
-def worker(
-    command: list[str], variables: dict[str, str]
-) -> Iterator[Callable[[str], list[float]]]:
-    """Starts a program that answers each line with a line of numbers."""
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, env=variables, stdin=pipe, stdout=pipe, text=True
-    ) as process:
-
-        def ask(line: str) -> list[float]:
-            assert process.stdin and process.stdout
-            print(line, file=process.stdin, flush=True)
-            answer = process.stdout.readline()
-            if not answer:
-                sys.exit(f"{command} stopped")
-            return [float(word) for word in answer.split()]
-
-        yield ask
-
-
-def in_turns(
-    turns: int, base: Callable[[], float], other: Callable[[], float]
-) -> list[tuple[float, float]]:
-    """The first turn is a warm-up, and the sides swap places each time."""
-    pairs = []
-    for turn in range(turns + 1):
-        if turn % 2:
-            pairs.append((base(), other()))
-        else:
-            second = other()
-            pairs.append((base(), second))
-    return pairs[1:]
-
-
-def summary(
-    pairs: list[tuple[float, float]], scale: float, unit: str
-) -> tuple[float, str]:
-    base, other = (statistics.median(side) * scale for side in zip(*pairs))
-    return statistics.median(
-        b / a for a, b in pairs
-    ), f"{other:.3g} and {base:.3g} {unit}"
 
 
 def torch_loop(
@@ -138,7 +46,7 @@ def torch_loop(
 def threads(setup: Setup) -> Iterator[Result]:
     launches = 200_000
     os.sched_setaffinity(0, CORES)
-    command = setup.launch_loop()
+    command = [setup.compiled("launch_loop")]
     # The untraced row shows what the machine itself makes of two threads.
     for mode, goal in ("async", 1.2), (None, None):
         pairs = []
@@ -157,7 +65,7 @@ def threads(setup: Setup) -> Iterator[Result]:
 
 
 def memory(setup: Setup) -> Iterator[Result]:
-    command = setup.launch_loop()
+    command = [setup.compiled("launch_loop")]
     with worker(command, setup.variables("async")) as ask:
         early, late = ask("1 10000000")[1] / 1024, ask("1 90000000")[1] / 1024
     with worker(command, setup.variables(None)) as ask:
@@ -169,7 +77,7 @@ def memory(setup: Setup) -> Iterator[Result]:
     yield Result(
         work,
         "untraced + 64 MB",
-        late / (untraced + 61),
+        late / (untraced + MEMORY_ALLOWANCE_MIB),
         1,
         f"{late:.1f} and {untraced:.1f} MiB untraced",
     )
@@ -200,16 +108,18 @@ def start_up(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cudatrace")
+    parser.add_argument("library", type=Path, help="a release build of libcudatrace.so")
     parser.add_argument("simulator", type=Path)
     parser.add_argument("rig", type=Path)
     parser.add_argument("only", nargs="*", help="parts of the names of those to run")
     arguments = parser.parse_args()
-    library = subprocess.check_output([arguments.cudatrace, "lib"], text=True).strip()
+    # The loader only warns of a missing preload, and every ratio would then be 1.
+    if not arguments.library.is_file():
+        parser.error(f"{arguments.library} is not a file")
 
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(
-            library,
+            str(arguments.library.resolve()),
             arguments.simulator.resolve(),
             arguments.rig.resolve(),
             Path(scratch),
@@ -218,7 +128,7 @@ def main() -> int:
         import_torch = [setup.python("torch1.11"), "-c", "import torch"]
         import_paddle = [setup.python("paddle2.0"), "-c", "import paddle"]
         benchmarks = {
-            "mixed-async": torch_loop(setup, "async", "mixed", 1.15),
+            "mixed-async": torch_loop(setup, "async", "mixed", 1.1),
             "mixed-markers": torch_loop(setup, "markers", "mixed", 1.2),
             "mixed-sync": torch_loop(setup, "sync", "mixed", 1.2),
             "cheapest-async": torch_loop(setup, "async", "cheapest", None),
@@ -229,7 +139,11 @@ def main() -> int:
                 setup, "bash -c true", ["/bin/bash", "-c", "true"], 2001, 1.5
             ),
             "memory": memory(setup),
+            **at_scale.benchmarks(setup),
         }
+        for part in arguments.only:
+            if not any(part in name for name in benchmarks):
+                parser.error(f"no name has '{part}'; they are {', '.join(benchmarks)}")
         missed = False
         print("| Work | Against | Ratio | Goal | Medians |\n|---|---|---|---|---|")
         for name, results in benchmarks.items():

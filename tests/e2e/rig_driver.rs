@@ -61,6 +61,24 @@ fn a_spinning_kernel_holds_its_stream_until_its_peer_is_launched() {
 }
 
 #[test]
+fn later_work_in_a_context_waits_for_its_event() {
+    let sim = Sim::new()
+        .devices(2, Device::sm(80))
+        .kernel(Kernel::named("spinner").spins_until("peer"));
+    let run = rule("context_wait", sim.log()).untraced();
+    let calls = run.assert_success().calls();
+    let waits = calls.iter().filter(|call| call.is("cuCtxWaitEvent"));
+    let places: BTreeSet<u64> = waits.map(|call| call.offset).collect();
+    assert_eq!(places.len(), 2, "the log tells the two calls apart");
+}
+
+#[test]
+fn a_recapture_replaces_nodes_and_refuses_another_shape() {
+    let sim = Sim::new().driver_version(13030).fault(Fault::kernel("bad"));
+    rule("recapture", sim).untraced().assert_success();
+}
+
+#[test]
 fn images_and_launches_must_fit_the_device() {
     let sim = Sim::new()
         .device(Device::sm(86))

@@ -88,6 +88,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *);
 CUresult cuCtxGetDevice(CUdevice *);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext);
+CUresult cuCtxWaitEvent(CUcontext, CUevent);
 CUresult cuCtxEnablePeerAccess(CUcontext, unsigned);
 CUresult cuCtxDisablePeerAccess(CUcontext);
 
@@ -149,6 +150,7 @@ WITH_PTSZ(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction, void **argument
 WITH_PTSZ(cuLaunchCooperativeKernel, (CUfunction, LAUNCH_SHAPE, CUstream, void **arguments));
 
 WITH_PTSZ(cuStreamBeginCapture_v2, (CUstream, int mode));
+WITH_PTSZ(cuStreamBeginRecaptureToGraph, (CUstream, int mode, CUgraph, void *callback, void *data));
 WITH_PTSZ(cuStreamEndCapture, (CUstream, CUgraph *));
 WITH_PTSZ(cuStreamIsCapturing, (CUstream, int *));
 CUresult cuThreadExchangeStreamCaptureMode(int *);

@@ -100,6 +100,51 @@ static void spin(void) {
     EXPECT(1, calls);
 }
 
+static void context_wait(void) {
+    CUcontext first = init_context(0);
+    CUstream early = new_stream(CU_STREAM_NON_BLOCKING);
+    CUfunction plain = load_kernel("plain");
+    init_context(1);
+    CUstream spinning = new_stream(CU_STREAM_NON_BLOCKING), other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUfunction peer = load_kernel("peer");
+    CUevent event;
+    CUgraph graph;
+    CHECK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    CHECK(LAUNCH(load_kernel("spinner"), spinning));
+    CHECK(cuEventRecord(event, spinning));
+    CHECK(cuCtxWaitEvent(first, event));
+    CHECK(cuStreamQuery(early));
+    CHECK(LAUNCH(plain, early));
+    EXPECT(600, cuStreamQuery(early));
+    CHECK(LAUNCH(peer, other));
+    CHECK(cuStreamSynchronize(early));
+    CHECK(cuStreamBeginCapture_v2(early, CU_STREAM_CAPTURE_MODE_RELAXED));
+    EXPECT(900, cuCtxWaitEvent(first, event));
+    EXPECT(901, cuStreamEndCapture(early, &graph));
+}
+
+static void recapture(void) {
+    init_context(0);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    CUfunction good = load_kernel("good"), bad = load_kernel("bad");
+    CUgraph graph, same;
+    CUgraphExec executable;
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(LAUNCH(good, stream));
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuStreamBeginRecaptureToGraph(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, graph, NULL, NULL));
+    CHECK(LAUNCH(bad, stream));
+    CHECK(cuStreamEndCapture(stream, &same));
+    EXPECT(1, same == graph);
+    CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CHECK(cuStreamBeginRecaptureToGraph(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, graph, NULL, NULL));
+    CHECK(LAUNCH(good, stream));
+    EXPECT(918, LAUNCH(good, stream));
+    EXPECT(901, cuStreamEndCapture(stream, &same));
+    CHECK(cuGraphLaunch(executable, stream));
+    EXPECT(700, cuStreamSynchronize(stream));
+}
+
 static int load(const char *targets) {
     CUmodule module;
     return cuModuleLoadData(&module, make_fatbin(targets));
@@ -185,6 +230,8 @@ int main(int argc, char **argv) {
     RULE(fault);
     RULE(capture);
     RULE(spin);
+    RULE(context_wait);
+    RULE(recapture);
     RULE(limits);
     RULE(old_driver);
     RULE(life_cycle);

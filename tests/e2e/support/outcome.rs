@@ -26,6 +26,8 @@ pub struct Call {
     /// The file that made the call. A call that a hook forwards comes from `libcudatrace.so` too,
     /// so compare with an untraced run to see what the tracer added.
     pub caller: String,
+    /// The return address, as an offset from where that file is loaded.
+    pub offset: u64,
     /// The exact symbol, such as `cuMemAlloc_v2`.
     pub name: String,
     pub result: i32,
@@ -199,6 +201,7 @@ impl Outcome {
                 pid: fields[0].parse().unwrap(),
                 thread: fields[1].parse().unwrap(),
                 caller: fields[2].into(),
+                offset: fields[6].parse().unwrap(),
                 name: fields[3].into(),
                 result: fields[4].parse().unwrap(),
                 kernel: fields[5].into(),

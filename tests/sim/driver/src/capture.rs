@@ -6,9 +6,11 @@ use crate::logs::thread_id;
 use crate::prelude::*;
 use crate::stream::{self, Stream};
 use std::cell::Cell;
+use std::collections::VecDeque;
 
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
+const GRAPH_RECAPTURE_FAILURE: i32 = 918;
 
 struct Capture {
     id: u64,
@@ -17,6 +19,8 @@ struct Capture {
     graph: Graph,
     /// How many nodes the graph had before this capture.
     earlier_nodes: usize,
+    /// In a recapture, the graph's nodes that are still to come.
+    expected: Option<VecDeque<Node>>,
     invalid: bool,
     /// Each capturing stream with the nodes that its next one will follow. The origin is first.
     members: Vec<(Stream, Vec<Node>)>,
@@ -155,9 +159,16 @@ pub fn forbid_unsafe_call() -> Status {
 pub fn add(stream: Stream, operation: Operation) -> Status {
     with_valid(stream, |capture| {
         let after = std::mem::take(capture.tails(stream));
-        let node = capture.graph.add(operation, after);
-        capture.tails(stream).push(node);
-    })
+        let node = match &mut capture.expected {
+            None => Some(capture.graph.add(operation, after)),
+            Some(nodes) => nodes
+                .pop_front()
+                .filter(|node| node.recapture(operation, &after)),
+        };
+        capture.tails(stream).extend(node);
+        capture.invalid = node.is_none();
+        require(node.is_some(), GRAPH_RECAPTURE_FAILURE)
+    })?
 }
 
 pub fn point(stream: Stream) -> Status<CapturePoint> {
@@ -203,6 +214,7 @@ fn begin(stream: usize, mode: u32, graph: Graph, after: Vec<Node>) -> Status {
         thread: thread_id(),
         graph,
         earlier_nodes: graph.nodes().len(),
+        expected: None,
         invalid: false,
         members: vec![(stream, after)],
     });
@@ -231,6 +243,10 @@ fn end(stream: Stream) -> Status<Graph> {
     )?;
     require(!capture.invalid, STREAM_CAPTURE_INVALIDATED)?;
     require(capture.is_joined(), STREAM_CAPTURE_UNJOINED)?;
+    require(
+        capture.expected.is_none_or(|nodes| nodes.is_empty()),
+        GRAPH_RECAPTURE_FAILURE,
+    )?;
     Ok(capture.graph)
 }
 
@@ -277,6 +293,16 @@ entry_points! {
     (stream: usize, graph: usize, after: In<usize>, _edges: usize, count: usize, mode: u32) {
         let after = after.to_vec(count)?.into_iter().map(Object::find).collect::<Status<_>>()?;
         begin(stream, mode, Object::find(graph)?, after)
+    }
+    initialised [cuStreamBeginRecaptureToGraph 13030, cuStreamBeginRecaptureToGraph_ptsz 13030]
+    (stream: usize, mode: u32, graph: usize, callback: usize, _data: usize) {
+        require(callback == 0, NOT_SUPPORTED)?;
+        let graph = Object::find(graph).or(Err(INVALID_VALUE))?;
+        begin(stream, mode, graph, Vec::new())?;
+        with_valid(stream::find(stream)?, |capture| {
+            capture.earlier_nodes = 0;
+            capture.expected = Some(graph.nodes().into());
+        })
     }
     initialised [cuStreamEndCapture 10000, cuStreamEndCapture_ptsz 10000] (stream: usize, graph: Out<usize>) {
         let ended = end(stream::find(stream)?);

@@ -22,6 +22,8 @@ pub struct ContextState {
     retains: AtomicUsize,
     flags: AtomicU32,
     legacy: OnceLock<Stream>,
+    /// A stream of the driver's own, which holds the waits of `cuCtxWaitEvent`.
+    pub barrier: OnceLock<Stream>,
     peers: Mutex<Vec<Context>>,
 }
 
@@ -67,6 +69,7 @@ impl ContextState {
             retains: AtomicUsize::new(0),
             flags: AtomicU32::new(0),
             legacy: OnceLock::new(),
+            barrier: OnceLock::new(),
             peers: Mutex::default(),
         })
     }

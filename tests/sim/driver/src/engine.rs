@@ -12,6 +12,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_micros(100);
+/// NVIDIA's driver spins for the whole of a wait. Tests run many stuck jobs at once, so this stops.
+const LONGEST_SPIN: Duration = Duration::from_millis(50);
 
 pub type Action = Arc<dyn Fn() + Send + Sync>;
 
@@ -146,8 +148,13 @@ impl Queue {
             other => other.run_at_once(),
         };
         if finished {
-            self.pending.pop_front();
-            self.head_started = None;
+            // What follows a timed kernel started when that ended, however late anyone looks.
+            self.head_started = match self.pending.pop_front() {
+                Some(Work::Lasting(duration)) if !self.pending.is_empty() => {
+                    Some(started + duration)
+                }
+                _ => None,
+            };
             self.stream.finished.fetch_add(1, SeqCst);
         }
         finished
@@ -206,7 +213,8 @@ fn run_driver_thread() {
     }
 }
 
-/// The legacy stream and the blocking streams of a context wait for each other.
+/// The legacy stream and the blocking streams of a context wait for each other, and every stream
+/// waits for the context's barrier.
 fn implicit_waits(queues: &[Queue], stream: Stream) -> Vec<Ticket> {
     let legacy = context::legacy_stream(stream.context());
     let others = queues
@@ -214,10 +222,12 @@ fn implicit_waits(queues: &[Queue], stream: Stream) -> Vec<Ticket> {
         .map(|queue| queue.stream)
         .filter(|&other| other != stream);
     others
-        .filter(|other| {
-            other.context() == stream.context() && other.is_blocking() && stream.is_blocking()
+        .filter(|other| other.context() == stream.context())
+        .filter(|&other| {
+            let both_block = other.is_blocking() && stream.is_blocking();
+            (both_block && (other == legacy || stream == legacy))
+                || stream.context().barrier.get() == Some(&other)
         })
-        .filter(|&other| other == legacy || stream == legacy)
         .map(Ticket::tail_of)
         .collect()
 }
@@ -240,6 +250,8 @@ fn enqueue(stream: Stream, work: Work) -> Option<Ticket> {
     let mut queues = advanced();
     stream.context().healthy().ok()?;
     let waits = implicit_waits(&queues, stream);
+    // Timed kernels end by the clock when someone asks, so they take no processor from the program.
+    let needs_thread = !waits.is_empty() || !matches!(work, Work::Instant | Work::Lasting(_));
     let index = queues
         .iter()
         .position(|queue| queue.stream == stream)
@@ -266,7 +278,7 @@ fn enqueue(stream: Stream, work: Work) -> Option<Ticket> {
     // A fault with no delay must not show in the call that launched it, so nothing is revealed here.
     while queues.iter_mut().any(Queue::step) {}
     remove_where(&mut queues, |queue| queue.pending.is_empty());
-    if !queues.is_empty() {
+    if needs_thread && !queues.is_empty() {
         DRIVER_THREAD
             .get_or_init(|| std::thread::spawn(run_driver_thread).thread().clone())
             .unpark();
@@ -305,11 +317,16 @@ pub fn query(context: Context, done: impl Fn() -> bool) -> Status {
 }
 
 pub fn wait(context: Context, done: impl Fn() -> bool) -> Status {
+    let mut began = None;
     loop {
         match query(context, &done) {
             Err(NOT_READY) => {
                 BLOCKED.reach();
-                std::thread::sleep(POLL);
+                if began.get_or_insert_with(Instant::now).elapsed() < LONGEST_SPIN {
+                    std::hint::spin_loop();
+                } else {
+                    std::thread::sleep(POLL);
+                }
             }
             status => return status.inspect_err(|_| context.print_device_text()),
         }

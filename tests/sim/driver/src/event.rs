@@ -4,7 +4,7 @@ use crate::capture::{self, CapturePoint};
 use crate::context::{self, Context, Owner};
 use crate::engine::{self, Ticket, Work};
 use crate::prelude::*;
-use crate::stream;
+use crate::stream::{self, StreamState};
 use std::time::Instant;
 
 const DISABLE_TIMING: u32 = 2;
@@ -94,6 +94,19 @@ entry_points! {
     }
     initialised [cuEventElapsedTime 2000, cuEventElapsedTime_v2 12080] (millis: Out<f32>, start: usize, end: usize) {
         millis.set(time_of(end)?.duration_since(time_of(start)?).as_secs_f32() * 1000.0)
+    }
+    initialised [cuCtxWaitEvent 12050] (context: usize, event: usize) {
+        let context = context::find(context)?;
+        context.healthy()?;
+        let record = lock(&find(event)?.0.record).clone();
+        if let Record::Captured(point) = &record {
+            capture::spoil_by_event(point);
+        }
+        capture::forbid_in_context(context)?;
+        if let Record::Queued(Some(ticket)) = record {
+            engine::submit(StreamState::barrier(context), Work::After(ticket));
+        }
+        require(!matches!(record, Record::Captured(_)), STREAM_CAPTURE_UNSUPPORTED)
     }
     initialised [cuStreamWaitEvent 3020, cuStreamWaitEvent_ptsz 7000] (stream: usize, event: usize, flags: u32) {
         const EXTERNAL: u32 = 1;

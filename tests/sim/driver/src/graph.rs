@@ -81,6 +81,8 @@ pub type Graph = &'static Object<GraphState>;
 pub struct NodeState {
     operation: Mutex<Operation>,
     after: Vec<Node>,
+    /// Its place in its graph, and so in each executable made from that.
+    index: usize,
 }
 
 pub struct GraphState(Mutex<Vec<Node>>);
@@ -105,6 +107,16 @@ impl NodeState {
         &self.after
     }
 
+    /// A recaptured node must be of the same type, and follow the same nodes.
+    pub fn recapture(&self, operation: Operation, after: &[Node]) -> bool {
+        let mut own = lock(&self.operation);
+        let fits = own.node_type() == operation.node_type() && self.after == after;
+        if fits {
+            *own = operation;
+        }
+        fits
+    }
+
     fn operation(&self) -> Operation {
         lock(&self.operation).clone()
     }
@@ -120,11 +132,13 @@ impl GraphState {
     }
 
     pub fn add(&self, operation: Operation, after: Vec<Node>) -> Node {
+        let mut nodes = lock(&self.0);
         let node = Object::create(NodeState {
             operation: Mutex::new(operation),
             after,
+            index: nodes.len(),
         });
-        lock(&self.0).push(node);
+        nodes.push(node);
         node
     }
 
@@ -259,8 +273,8 @@ fn update(executable: usize, graph: usize, result: Out<i32>) -> Status {
 fn set_in_executable(executable: usize, node: usize, operation: Operation) -> Status {
     let mut operations = lock(&find::<Executable>(executable)?.0);
     operations
-        .iter_mut()
-        .find(|entry| entry.0.handle() == node)
+        .get_mut(find::<NodeState>(node)?.index)
+        .filter(|entry| entry.0.handle() == node)
         .ok_or(INVALID_VALUE)?
         .1 = operation;
     Ok(())

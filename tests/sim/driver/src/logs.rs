@@ -54,11 +54,11 @@ pub fn thread_id() -> i64 {
 pub fn note_call(symbol: &str, code: i32) {
     let Some(path) = &settings().log else { return };
     let detail = DETAIL.try_with(RefCell::take).unwrap_or_default();
+    let (file, offset) = caller();
     let line = format!(
-        "{}\t{}\t{}\t{symbol}\t{code}\t{detail}\n",
+        "{}\t{}\t{file}\t{symbol}\t{code}\t{detail}\t{offset}\n",
         std::process::id(),
         thread_id(),
-        caller()
     );
     // Opened each time, because hostile hosts close descriptors that they don't know.
     if let Ok(mut file) = std::fs::OpenOptions::new()
@@ -70,26 +70,29 @@ pub fn note_call(symbol: &str, code: i32) {
     }
 }
 
-/// The file name of the innermost frame that is outside this library.
-fn caller() -> String {
-    let file_of = |address: *mut libc::c_void| {
+/// The innermost return address outside this library, as a file's name and an offset in it.
+fn caller() -> (String, usize) {
+    let place_of = |address: *mut libc::c_void| {
         // SAFETY: `Dl_info` is plain data, and `dladdr` takes any address.
         let info = unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();
             libc::dladdr(address, &mut info);
             info
         };
-        In::<u8>::at(info.dli_fname as usize)
-            .text()
-            .unwrap_or_default()
+        let path = In::<u8>::at(info.dli_fname as usize).text();
+        let offset = address as usize - info.dli_fbase as usize;
+        (path.unwrap_or_default(), offset)
     };
     let mut frames = [std::ptr::null_mut(); 8];
     // SAFETY: the length given is the buffer's.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
-    let own = file_of(caller as *mut libc::c_void);
-    let mut files = frames[..depth as usize].iter().map(|&frame| file_of(frame));
-    let path = files.find(|file| *file != own).unwrap_or_default();
-    path.rsplit('/').next().unwrap_or_default().to_owned()
+    let (own, _) = place_of(caller as *mut libc::c_void);
+    let mut places = frames[..depth as usize]
+        .iter()
+        .map(|&frame| place_of(frame));
+    let (path, offset) = places.find(|place| place.0 != own).unwrap_or_default();
+    let name = path.rsplit('/').next().unwrap_or_default();
+    (name.to_owned(), offset)
 }
 
 fn give_text(out: Out<usize>, text: Option<&'static str>) -> Status {

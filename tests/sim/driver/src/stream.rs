@@ -48,6 +48,12 @@ impl StreamState {
         })
     }
 
+    pub fn barrier(context: Context) -> Stream {
+        context
+            .barrier
+            .get_or_init(|| Object::create(Self::new(context, NON_BLOCKING, 0)))
+    }
+
     pub fn context(&self) -> Context {
         self.owner.context
     }
