@@ -10,6 +10,10 @@ pub struct Capability(pub u32);
 super::serde_as_text!(Capability);
 
 impl Capability {
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self(major.saturating_mul(10).saturating_add(minor))
+    }
+
     pub const fn major(self) -> u32 {
         self.0 / 10
     }

@@ -2,6 +2,10 @@
 
 pub mod device_nodes;
 #[allow(unsafe_code)]
+pub mod function;
+#[allow(unsafe_code)]
+pub mod libcuda;
+#[allow(unsafe_code)]
 pub mod nvml;
 pub mod packages;
 

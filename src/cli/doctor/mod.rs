@@ -32,10 +32,10 @@ use crate::cuda::error::{INVALID_DEVICE, NO_DEVICE, SUCCESS};
 use crate::cuda::{Capability, Target, Version, mask};
 use crate::host;
 use crate::report::text::inert;
-use crate::trace::{Cause, Driver, Machine, PackageManager};
+use crate::trace::{Cause, Device, Driver, Machine, PackageManager};
 use environment::Environment;
 use installed::Installed;
-use probe::{Gpu, Probe};
+use probe::Probe;
 use python::Python;
 use support::Support;
 
@@ -216,7 +216,7 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
 /// Each kind of visible GPU, with words for it. With none visible, those that a fix would bring.
 fn gpus_to_judge(
     probe: &Probe,
-    all: Option<&[Gpu]>,
+    all: Option<&[Device]>,
     machine: &Machine,
 ) -> BTreeMap<Capability, String> {
     let mut gpus = BTreeMap::new();
@@ -253,7 +253,7 @@ fn gpus_to_judge(
     gpus
 }
 
-fn visible_devices(visible: &[Gpu], all: &[Gpu]) -> Vec<VisibleDevice> {
+fn visible_devices(visible: &[Device], all: &[Device]) -> Vec<VisibleDevice> {
     (visible.iter().enumerate())
         .map(|(ordinal, gpu)| VisibleDevice {
             ordinal,

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -12,15 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use super::child;
 use crate::cuda::error::SUCCESS;
-use crate::cuda::{Capability, Version, mask};
-use crate::host::{self, device_nodes};
-use crate::trace::{Driver, PhysicalGpu};
+use crate::cuda::mask;
+use crate::host::function::Function;
+use crate::host::{self, device_nodes, libcuda};
+use crate::trace::{Device, Driver, PhysicalGpu};
 
 pub const SUBCOMMAND: &str = "probe-driver";
-
-const CAPABILITY_MAJOR: i32 = 75;
-const CAPABILITY_MINOR: i32 = 76;
-const MAX_DEVICES: i32 = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Probe {
@@ -30,7 +28,7 @@ pub struct Probe {
     /// What `cuInit` returned.
     pub init: Option<i32>,
     pub node_fault: Option<device_nodes::Fault>,
-    pub devices: Vec<Gpu>,
+    pub devices: Vec<Device>,
     pub nvml: Option<Vec<PhysicalGpu>>,
     /// What the child was about to do. Absent once the driver has answered everything.
     pub stage: Option<String>,
@@ -42,14 +40,6 @@ pub struct Probe {
 pub enum Breakdown {
     TimedOut { seconds: u64 },
     Ended { how: String },
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Gpu {
-    pub name: String,
-    pub capability: Option<Capability>,
-    pub memory_bytes: Option<u64>,
-    pub uuid: Option<String>,
 }
 
 pub fn ask(with_mask: bool, limit: Duration) -> io::Result<Probe> {
@@ -97,47 +87,34 @@ impl Probe {
     }
 }
 
-/// Calls a driver function, given its parameter types, and gives its result if it exists.
-macro_rules! call {
-    ($library:expr, $name:literal $(, $argument:expr => $type:ty)*) => {{
-        // SAFETY: each use gives the types that cuda.h declares for the name.
-        let function = unsafe { $library.get::<unsafe extern "C" fn($($type),*) -> i32>($name) };
-        // SAFETY: each use passes pointers to locals of the stated size.
-        function.map(|function| unsafe { function($($argument),*) })
-    }};
-}
-
 fn question_driver(probe: &mut Probe) -> Result<(), libloading::Error> {
     probe.announce(Some("loading libcuda.so.1"));
     // SAFETY: whatever its initialisers do happens in this process, which exists to take that risk.
     let handle = unsafe { Library::new("libcuda.so.1") }?.into_raw();
     let path = loaded_from(handle);
     // SAFETY: the handle came from `into_raw`. It is never closed, as the driver starts threads.
-    let cuda = std::mem::ManuallyDrop::new(unsafe { Library::from_raw(handle) });
+    let cuda: ManuallyDrop<libloading::Library> =
+        ManuallyDrop::new(unsafe { Library::from_raw(handle) }.into());
     probe.driver = Some(host::driver(&path, None));
+    let driver = libcuda::Driver::new(path, |name| Function::of(&cuda, name));
+    // SAFETY: the symbol is not used. A file that lacks it is no driver, and the error says why.
+    let require = |name: &str| unsafe { cuda.get::<usize>(name.as_bytes()) }.map(drop);
 
     probe.announce(Some("cuDriverGetVersion"));
-    let mut version = 0;
-    if let Ok(SUCCESS) = call!(cuda, b"cuDriverGetVersion", &mut version => *mut u32) {
-        probe.driver = Some(host::driver(
-            &path,
-            (version > 0).then(|| Version::from_cuda(version)),
-        ));
-    }
+    probe.driver = Some(host::driver(&driver.path, driver.version()));
     probe.announce(Some("cuInit"));
-    let init = call!(cuda, b"cuInit", 0 => u32)?;
+    require("cuInit")?;
+    // SAFETY: it takes flags.
+    let init = unsafe { Function::of(&cuda, "cuInit").call([0]) };
+    let init = init.err().unwrap_or(SUCCESS);
     probe.init = Some(init);
     probe.announce(Some("opening /dev/nvidia*"));
     probe.node_fault = device_nodes::fault(init);
 
     probe.announce(Some("listing the devices"));
-    let mut count = 0;
-    if probe.init == Some(SUCCESS)
-        && call!(cuda, b"cuDeviceGetCount", &mut count => *mut i32)? == SUCCESS
-    {
-        probe.devices = (0..count.min(MAX_DEVICES))
-            .map(|ordinal| describe(&cuda, ordinal))
-            .collect();
+    if init == SUCCESS {
+        require("cuDeviceGetCount")?;
+        probe.devices = driver.devices();
     }
     Ok(())
 }
@@ -158,47 +135,4 @@ fn loaded_from(handle: *mut c_void) -> PathBuf {
         }
     };
     OsStr::from_bytes(name.to_bytes()).into()
-}
-
-fn describe(cuda: &Library, ordinal: i32) -> Gpu {
-    let worked = |result| matches!(result, Ok(SUCCESS));
-    let mut device = ordinal;
-    worked(call!(cuda, b"cuDeviceGet", &mut device => *mut i32, ordinal => i32));
-    let attribute = |id| {
-        let mut value = 0;
-        worked(
-            call!(cuda, b"cuDeviceGetAttribute", &mut value => *mut u32, id => i32, device => i32),
-        )
-        .then_some(value)
-    };
-    let (mut name, mut bytes, mut uuid) = ([0_u8; 256], 0, [0_u8; 16]);
-    worked(
-        call!(cuda, b"cuDeviceGetName", name.as_mut_ptr() => *mut u8, 255 => i32, device => i32),
-    );
-    Gpu {
-        name: CStr::from_bytes_until_nul(&name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into(),
-        capability: (attribute(CAPABILITY_MAJOR).zip(attribute(CAPABILITY_MINOR)))
-            .map(|(major, minor)| Capability(major.saturating_mul(10).saturating_add(minor))),
-        memory_bytes: worked(
-            call!(cuda, b"cuDeviceTotalMem_v2", &mut bytes => *mut u64, device => i32),
-        )
-        .then_some(bytes),
-        uuid: worked(call!(cuda, b"cuDeviceGetUuid", &mut uuid => *mut [u8; 16], device => i32))
-            .then(|| uuid_text(uuid)),
-    }
-}
-
-fn uuid_text(uuid: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    let parts = [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ];
-    format!("GPU-{}", parts.join("-"))
 }

@@ -1,13 +1,13 @@
 //! Finds what is wrong with the driver, the devices and the mask.
 
 use super::Finding;
-use super::probe::{Breakdown, Gpu, Probe};
+use super::probe::{Breakdown, Probe};
 use crate::cuda::error::{
     self, COMPAT_NOT_SUPPORTED, DRIVER_MISMATCH, NO_DEVICE, STUB_LIBRARY, SUCCESS,
 };
 use crate::cuda::mask::{self, Entry, Mask, VARIABLE};
 use crate::report::text::counted;
-use crate::trace::{Cause, Machine};
+use crate::trace::{Cause, Device, Machine};
 
 const PASS_GPU_IN: &str =
     "pass the GPU into the container: docker run --gpus all, or apptainer --nv";
@@ -96,7 +96,7 @@ fn no_device_fix(machine: &Machine) -> String {
 }
 
 /// `all` is the GPUs without the mask, and `visible` how many it leaves, where the driver works.
-pub fn mask(text: &str, all: Option<&[Gpu]>, visible: Option<usize>) -> Option<Finding> {
+pub fn mask(text: &str, all: Option<&[Device]>, visible: Option<usize>) -> Option<Finding> {
     let mask = mask::parse(text);
     // The driver's count outranks our reading of the mask.
     if visible == Some(mask.entries.len()) && visible != Some(0) && mask.unreadable.is_none() {
@@ -129,8 +129,8 @@ pub fn mask(text: &str, all: Option<&[Gpu]>, visible: Option<usize>) -> Option<F
     ))
 }
 
-fn mask_problem(mask: &Mask, all: Option<&[Gpu]>) -> Option<String> {
-    let names_no_gpu = |all: &[Gpu]| {
+fn mask_problem(mask: &Mask, all: Option<&[Device]>) -> Option<String> {
+    let names_no_gpu = |all: &[Device]| {
         let here = counted(all.len() as u64, "GPU");
         mask.entries.iter().find_map(|entry| {
             let matches = match entry {

@@ -1,8 +1,8 @@
 //! The few driver calls that the self-test makes, reached as any program would reach them.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::CString;
 use std::fmt;
-use std::ptr::null_mut;
+use std::mem::transmute;
 use std::sync::atomic::AtomicU32;
 
 use libloading::Library;
@@ -10,21 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::cuda::error::{self, NOT_SUPPORTED, SUCCESS};
 use crate::cuda::{Capability, Version};
+use crate::host::function::Function;
+use crate::host::libcuda::{self, Handle};
 
-type Handle = *mut c_void;
-type LaunchKernel = unsafe extern "C" fn(
-    Handle,
-    u32,
-    u32,
-    u32,
-    u32,
-    u32,
-    u32,
-    u32,
-    Handle,
-    *mut Handle,
-    *mut Handle,
-) -> i32;
+type LaunchKernel =
+    unsafe extern "C" fn(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, usize, usize) -> i32;
 
 /// Why a child went no further.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,34 +40,33 @@ impl fmt::Display for Stop {
     }
 }
 
-fn check(call: &str, code: i32) -> Result<(), Stop> {
-    match code {
-        SUCCESS => Ok(()),
-        NOT_SUPPORTED => Err(Stop::Unavailable(call.into())),
-        _ => Err(Stop::Failed {
+fn check<T>(call: &str, result: Result<T, i32>) -> Result<T, Stop> {
+    result.map_err(|code| match code {
+        NOT_SUPPORTED => Stop::Unavailable(call.into()),
+        _ => Stop::Failed {
             call: call.into(),
             code,
-        }),
-    }
+        },
+    })
 }
 
-/// Calls a driver function, given its arguments and their types.
+/// Calls a function that the library must never call, and so is not in the shared table.
 macro_rules! call {
-    ($driver:expr, $name:literal $(, $argument:expr => $type:ty)*) => {
-        // SAFETY: each use gives the types that cuda.h declares for the name, and passes handles
-        // from this driver or pointers to live data of the size that the function expects.
-        unsafe {
-            match $driver.0.get::<unsafe extern "C" fn($($type),*) -> i32>($name.as_bytes()) {
-                Ok(function) => check($name, function($($argument),*)),
-                Err(_) => Err(Stop::Unavailable($name.into())),
-            }
-        }
+    ($driver:expr, $name:literal, $out:pat => $words:expr) => {
+        // SAFETY: the words and the result's type follow `cuda.h`, and they hold handles from this
+        // driver or pointers to live data.
+        check($name, unsafe {
+            Function::of($driver.library, $name).get(|$out| $words)
+        })
     };
 }
 
 /// Never unloaded, because the driver starts threads.
 #[derive(Clone, Copy)]
-pub struct Driver(&'static Library);
+pub struct Driver {
+    library: &'static Library,
+    table: &'static libcuda::Driver,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -88,76 +77,59 @@ pub struct Gpu {
 
 impl Driver {
     pub fn start() -> Result<Self, Stop> {
+        const NAME: &str = "libcuda.so.1";
         // SAFETY: its initialisers run in a child process that exists to take that risk.
-        let library = unsafe { Library::new("libcuda.so.1") };
+        let library = unsafe { Library::new(NAME) };
         let library = library.map_err(|why| Stop::NoDriver(why.to_string()))?;
-        let driver = Self(Box::leak(Box::new(library)));
-        call!(driver, "cuInit", 0 => u32)?;
-        Ok(driver)
+        let library = &*Box::leak(Box::new(library));
+        let table = libcuda::Driver::new(NAME.into(), |name| Function::of(library, name));
+        let table = Box::leak(Box::new(table));
+        let driver = Self { library, table };
+        call!(driver, "cuInit", _ => [0]).map(|()| driver)
     }
 
     pub fn device(self, ordinal: i32) -> Result<i32, Stop> {
-        let mut device = 0;
-        call!(self, "cuDeviceGet", &mut device => *mut i32, ordinal => i32)?;
-        Ok(device)
+        check("cuDeviceGet", self.table.device(ordinal as u32))
     }
 
     pub fn first_gpu(self) -> Result<Gpu, Stop> {
-        const CAPABILITY_MAJOR: i32 = 75;
-        const CAPABILITY_MINOR: i32 = 76;
         let device = self.device(0)?;
-        let attribute = |which: i32| {
-            let mut value = 0;
-            call!(self, "cuDeviceGetAttribute", &mut value => *mut u32, which => i32, device => i32)
-                .map(|()| value)
-        };
-        let (mut name, mut version) = ([0u8; 256], 0);
-        call!(self, "cuDeviceGetName", name.as_mut_ptr() => *mut u8, 255 => i32, device => i32)?;
-        call!(self, "cuDriverGetVersion", &mut version => *mut u32)?;
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(Gpu {
-            name: name.to_string_lossy().into_owned(),
-            capability: Capability(
-                attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?,
-            ),
-            driver: Version::from_cuda(version),
+            name: check("cuDeviceGetName", self.table.device_name(device))?,
+            driver: Version::from_cuda(check("cuDriverGetVersion", self.table.version_number())?),
+            capability: check("cuDeviceGetAttribute", self.table.capability(device))?,
         })
     }
 
     /// A new stream in the first device's primary context, which becomes current.
     pub fn stream(self) -> Result<Stream, Stop> {
-        const NON_BLOCKING: u32 = 1;
-        let device = self.device(0)?;
-        let (mut context, mut handle) = (null_mut(), null_mut());
-        call!(self, "cuDevicePrimaryCtxRetain", &mut context => *mut Handle, device => i32)?;
-        call!(self, "cuCtxSetCurrent", context => Handle)?;
-        call!(self, "cuStreamCreate", &mut handle => *mut Handle, NON_BLOCKING => u32)?;
-        // SAFETY: the type is the one that cuda.h declares.
-        let launch_kernel = unsafe { self.0.get::<LaunchKernel>(b"cuLaunchKernel") };
+        const NON_BLOCKING: usize = 1;
+        let device = self.device(0)? as usize;
+        let context: Handle = call!(self, "cuDevicePrimaryCtxRetain", out => [out, device])?;
+        () = call!(self, "cuCtxSetCurrent", _ => [context])?;
+        let handle = call!(self, "cuStreamCreate", out => [out, NON_BLOCKING])?;
+        let Function(address) = Function::of(self.library, "cuLaunchKernel");
+        // SAFETY: the type is the one that cuda.h declares, and 0 is `None`.
+        let launch_kernel = unsafe { transmute::<usize, Option<LaunchKernel>>(address) };
         Ok(Stream {
             driver: self,
             handle,
-            launch_kernel: *launch_kernel
-                .map_err(|_| Stop::Unavailable("cuLaunchKernel".into()))?,
+            launch_kernel: check("cuLaunchKernel", launch_kernel.ok_or(NOT_SUPPORTED))?,
         })
     }
 
     /// `image` is one of this command's own: a whole fatbin, or PTX that ends in NUL.
     pub fn load<T>(self, image: &[T]) -> Result<Module, Stop> {
-        let mut handle = null_mut();
-        call!(self, "cuModuleLoadData", &mut handle => *mut Handle, image.as_ptr() => *const T)?;
+        let handle = call!(self, "cuModuleLoadData", out => [out, image.as_ptr() as usize])?;
         Ok(Module(self, handle))
     }
 
     pub fn marker(self) -> Result<Marker, Stop> {
-        const PORTABLE_AND_MAPPED: u32 = 3;
-        let (mut host, mut on_device) = (null_mut(), 0);
-        call!(self, "cuMemHostAlloc",
-            &mut host => *mut *mut u32, 4096 => usize, PORTABLE_AND_MAPPED => u32)?;
-        call!(self, "cuMemHostGetDevicePointer_v2",
-            &mut on_device => *mut u64, host => *mut u32, 0 => u32)?;
+        let host = check("cuMemHostAlloc", self.table.allocate_pinned(4096))?;
+        let on_device = self.table.device_pointer(host);
+        let on_device = check("cuMemHostGetDevicePointer_v2", on_device)?;
         // SAFETY: the allocation is page-aligned and never freed, and is only accessed atomically.
-        let value = unsafe { AtomicU32::from_ptr(host) };
+        let value = unsafe { AtomicU32::from_ptr(host as *mut u32) };
         Ok(Marker { value, on_device })
     }
 }
@@ -170,17 +142,16 @@ pub struct Kernel(Handle);
 
 impl Module {
     pub fn kernel(&self, name: &str) -> Result<Kernel, Stop> {
-        let (name, mut handle) = (CString::new(name).unwrap_or_default(), null_mut());
-        call!(self.0, "cuModuleGetFunction",
-            &mut handle => *mut Handle, self.1 => Handle, name.as_ptr() => *const c_char)?;
-        Ok(Kernel(handle))
+        let name = CString::new(name).unwrap_or_default();
+        let address = name.as_ptr() as usize;
+        call!(self.0, "cuModuleGetFunction", out => [out, self.1, address]).map(Kernel)
     }
 }
 
 /// A word of pinned memory that a stream can write.
 pub struct Marker {
     pub value: &'static AtomicU32,
-    on_device: u64,
+    on_device: usize,
 }
 
 pub struct Stream {
@@ -196,37 +167,38 @@ impl Stream {
     }
 
     pub fn launch_with_threads(&self, kernel: Kernel, threads: u32) -> Result<(), Stop> {
-        let (launch, none) = (self.launch_kernel, null_mut());
+        let launch = self.launch_kernel;
         // SAFETY: both handles are this driver's, and the kernel takes no arguments.
-        let code = unsafe { launch(kernel.0, 1, 1, 1, threads, 1, 1, 0, self.handle, none, none) };
-        check("cuLaunchKernel", code)
+        match unsafe { launch(kernel.0, 1, 1, 1, threads, 1, 1, 0, self.handle, 0, 0) } {
+            SUCCESS => Ok(()),
+            code => check("cuLaunchKernel", Err(code)),
+        }
     }
 
     pub fn wait(&self) -> Result<(), Stop> {
-        call!(self.driver, "cuStreamSynchronize", self.handle => Handle)
+        call!(self.driver, "cuStreamSynchronize", _ => [self.handle])
     }
 
     pub fn write(&self, marker: &Marker, value: u32) -> Result<(), Stop> {
-        call!(self.driver, "cuStreamWriteValue32_v2",
-            self.handle => Handle, marker.on_device => u64, value => u32, 0 => u32)
+        let table = self.driver.table;
+        let written = table.write_value(self.handle, marker.on_device, value);
+        check("cuStreamWriteValue32_v2", written)
     }
 
     /// Captures the launches in a graph, and replays it once.
     pub fn launch_as_graph(&self, kernels: &[Kernel]) -> Result<(), Stop> {
-        const GLOBAL_MODE: i32 = 0;
+        const GLOBAL_MODE: usize = 0;
         let (driver, stream) = (self.driver, self.handle);
-        let (mut graph, mut executable) = (null_mut(), null_mut());
-        call!(driver, "cuStreamBeginCapture_v2", stream => Handle, GLOBAL_MODE => i32)?;
+        () = call!(driver, "cuStreamBeginCapture_v2", _ => [stream, GLOBAL_MODE])?;
         kernels.iter().try_for_each(|&kernel| self.launch(kernel))?;
-        call!(driver, "cuStreamEndCapture", stream => Handle, &mut graph => *mut Handle)?;
-        match call!(driver, "cuGraphInstantiateWithFlags",
-            &mut executable => *mut Handle, graph => Handle, 0 => u64)
+        let graph: Handle = call!(driver, "cuStreamEndCapture", out => [stream, out])?;
+        let executable = match call!(driver, "cuGraphInstantiateWithFlags", out => [out, graph, 0])
         {
-            Err(Stop::Unavailable(_)) => call!(driver, "cuGraphInstantiate",
-                &mut executable => *mut Handle, graph => Handle,
-                null_mut() => *mut Handle, null_mut() => *mut c_char, 0 => usize),
+            Err(Stop::Unavailable(_)) => {
+                call!(driver, "cuGraphInstantiate", out => [out, graph, 0, 0, 0])
+            }
             result => result,
         }?;
-        call!(driver, "cuGraphLaunch", executable => Handle, stream => Handle)
+        call!(driver, "cuGraphLaunch", _ => [executable, stream])
     }
 }

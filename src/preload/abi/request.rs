@@ -2,12 +2,9 @@
 
 use std::ffi::{CStr, c_char};
 
+pub use crate::host::libcuda::{Handle, HandleKind, LEGACY_STREAM};
 use crate::preload::sys::memory;
 
-/// Handles are opaque words.
-pub type Handle = usize;
-
-pub const LEGACY_STREAM: Handle = 1;
 pub const PER_THREAD_STREAM: Handle = 2;
 
 #[derive(Clone, Copy)]
@@ -133,14 +130,6 @@ pub enum Registration {
     Unregister {
         fatbin: Handle,
     },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum HandleKind {
-    /// A `CUfunction`, which belongs to one context.
-    Function,
-    /// A `CUkernel`, which belongs to a library.
-    Kernel,
 }
 
 /// "Module" covers libraries too.

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::history::CallSite;
-use crate::cuda::{Capability, Version, error};
+use crate::cuda::{Version, error};
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::stack::native::Addresses;
 use crate::preload::sys::sync::{Inherited, lock};
@@ -102,10 +102,7 @@ impl Startup {
         let Some(driver) = driver::get() else {
             return;
         };
-        let count = driver.device_count().unwrap_or(0);
-        let devices = (0..count.min(1024))
-            .map(|ordinal| describe(driver, ordinal))
-            .collect();
+        let devices = driver.devices();
         lock(&self.copied).0 = devices;
         self.copy_driver_version();
         self.launches_block.store(asks_for_blocking(), Relaxed);
@@ -125,46 +122,4 @@ fn uses_mps(driver: &Driver) -> bool {
     let folder = std::env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
     let is_enabled = |device| driver.device_attribute(MPS_ENABLED, device);
     Path::new(&folder).join("control").exists() && driver.device(0).and_then(is_enabled) != Ok(0)
-}
-
-/// The numbers are those of `CUdevice_attribute`.
-fn describe(driver: &Driver, ordinal: u32) -> Device {
-    let Ok(device) = driver.device(ordinal) else {
-        return Device {
-            ordinal,
-            ..Device::default()
-        };
-    };
-    let attribute = |number| driver.device_attribute(number, device).ok();
-    let limit = |number| attribute(number).filter(|value| *value != 0);
-    let three = |first| Some([limit(first)?, limit(first + 1)?, limit(first + 2)?]);
-    Device {
-        ordinal,
-        name: driver.device_name(device).unwrap_or_default(),
-        capability: limit(75)
-            .zip(attribute(76))
-            .map(|(major, minor)| Capability(major.saturating_mul(10).saturating_add(minor))),
-        uuid: driver.device_uuid(device).ok().map(uuid_text),
-        memory_bytes: driver.device_memory(device).ok(),
-        max_threads_per_block: limit(1),
-        max_block: three(2),
-        max_grid: three(5),
-        shared_bytes_per_block: limit(8),
-        registers_per_block: limit(12),
-        pageable_memory_access: attribute(88).map(|value| value != 0),
-        concurrent_managed_access: attribute(89).map(|value| value != 0),
-        shared_bytes_per_block_opt_in: limit(97),
-    }
-}
-
-fn uuid_text(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    format!(
-        "GPU-{}-{}-{}-{}-{}",
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..]
-    )
 }
