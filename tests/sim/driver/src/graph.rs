@@ -38,29 +38,33 @@ pub struct KernelNode {
     launch: Launch,
     code: Arc<Code>,
     script: script::Matches,
-    _arguments: (Vec<Vec<u8>>, Vec<usize>),
+    /// A pointer to each value, and then the values. One block keeps large graphs in the cache.
+    _arguments: Vec<usize>,
 }
 
 impl KernelNode {
     pub fn operation(launch: &Launch, function: &Function) -> Operation {
         let code = function.code.clone();
-        let sizes = code
-            .parameters
-            .iter()
-            .flatten()
-            .map(|parameter| parameter.size);
-        let copy = |(index, size)| {
-            launch
+        let layout = code.parameters.as_deref().unwrap_or_default();
+        let words: usize = layout.iter().map(|it| 1 + it.size.div_ceil(8)).sum();
+        // With this capacity the block never moves, so the pointers into it stay right.
+        let mut arguments: Vec<usize> = Vec::with_capacity(words);
+        arguments.resize(layout.len(), 0);
+        for (index, parameter) in layout.iter().enumerate() {
+            arguments[index] = arguments.as_ptr_range().end as usize;
+            let value = launch
                 .argument(&code, index)
-                .and_then(|start| start.to_vec(size))
-                .unwrap_or_default()
-        };
-        let values: Vec<Vec<u8>> = sizes.enumerate().map(copy).collect();
-        let pointers: Vec<usize> = values.iter().map(|value| value.as_ptr() as usize).collect();
-        let parameters = if pointers.is_empty() {
+                .and_then(|start| start.to_vec(parameter.size));
+            for bytes in value.unwrap_or_default().chunks(8) {
+                let mut word = [0; 8];
+                word[..bytes.len()].copy_from_slice(bytes);
+                arguments.push(usize::from_ne_bytes(word));
+            }
+        }
+        let parameters = if layout.is_empty() {
             0
         } else {
-            pointers.as_ptr() as usize
+            arguments.as_ptr() as usize
         };
         Operation::Kernel(Arc::new(Self {
             script: script::Matches::of(launch, &code),
@@ -70,7 +74,7 @@ impl KernelNode {
                 ..*launch
             },
             code,
-            _arguments: (values, pointers),
+            _arguments: arguments,
         }))
     }
 }
