@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Assumption:
 def ask(
     runner: Runner, probe: str, variables: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
-    finished = runner.run([sys.executable, str(PROBES), probe], 40, variables)
+    finished = runner.run(probe, [sys.executable, str(PROBES), probe], 30, variables)
     if finished.status != 0:
         last_words = finished.stderr.strip().splitlines()[-1:]
         raise NoAnswer(": ".join([f"the probe {finished.ending()}", *last_words]))
@@ -67,6 +67,11 @@ def assumptions(mask: str | None) -> list[Assumption]:
             lambda seen: returns(seen, "cuEventQuery", seen["fault"]),
         ),
         Assumption(
+            "After a fault, querying a never-recorded event returns the fault",
+            "after_fault",
+            lambda seen: returns(seen, "cuEventQuery, never recorded", seen["fault"]),
+        ),
+        Assumption(
             "After a fault, pinned host memory can still be read",
             "after_fault",
             lambda seen: bool(seen["pinned memory intact"]),
@@ -90,12 +95,6 @@ def assumptions(mask: str | None) -> list[Assumption]:
             ),
             {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
         ),
-        Assumption(
-            "The default order can differ from nvidia-smi's (shown only where it does)",
-            "order",
-            lambda seen: None if mask or seen["in PCI order"] else True,
-            {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"},
-        ),
     ]
     masks = [
         ("Spaces around an entry of the mask are ignored", f" {own} ", 1),
@@ -109,8 +108,7 @@ def assumptions(mask: str | None) -> list[Assumption]:
     return found
 
 
-def settle(runner: Runner) -> list[Row]:
-    rows = []
+def settle(runner: Runner) -> Iterator[Row]:
     answers: dict[str, dict[str, Any]] = {}
     for it in assumptions(runner.environment.get(MASK)):
         question = f"{it.probe} {it.variables}"
@@ -118,7 +116,7 @@ def settle(runner: Runner) -> list[Row]:
             if question not in answers:
                 answers[question] = ask(runner, it.probe, it.variables)
         except (NoAnswer, OutOfTime) as why:
-            rows.append(Row(it.statement, Grade.NOT_RUN, str(why) or "out of time"))
+            yield Row(it.statement, Grade.NOT_RUN, str(why) or "out of time")
             continue
         seen = answers[question]
         grades = {True: Grade.OK, False: Grade.WRONG, None: Grade.NOT_RUN}
@@ -126,6 +124,4 @@ def settle(runner: Runner) -> list[Row]:
             f"{name}: {'absent' if value is None else value}"
             for name, value in seen.items()
         )
-        rows.append(Row(it.statement, grades[it.holds(seen)], finding))
-    damage = "Uncorrectable ECC and NVLink errors (214, 220) kill the context"
-    return [*rows, Row(damage, Grade.NOT_RUN, "no program can provoke them")]
+        yield Row(it.statement, grades[it.holds(seen)], finding)

@@ -1,14 +1,16 @@
-"""Runs one case under cudatrace, and grades the result."""
+"""Runs a failing case under cudatrace, and grades the verdict."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .process import Finished, OutOfTime, Runner
+from .process import Finished, Runner
 from .results import Grade, Row
 from .workloads import Case
 
@@ -27,8 +29,18 @@ class Trial:
     command: Sequence[str]
     source: Path
 
-    def title(self, mode: str) -> str:
-        return f"{self.software}: {self.case.name.replace('_', ' ')}, {mode}"
+    def title(self, mode: str | None = None) -> str:
+        name = f"{self.software}: {self.case.name.replace('_', ' ')}"
+        return f"{name}, {mode}" if mode else name
+
+    def command_in(self, cudatrace: str, mode: str | None, *flags: str) -> list[str]:
+        """A mode of None is untraced."""
+        tracer = [cudatrace, "run", "--mode", mode, *flags, "--"] if mode else []
+        return [*tracer, *self.command, self.case.name]
+
+    def unusable(self, why: str, untraced: Finished) -> Row:
+        """A case that misbehaves without cudatrace can show nothing about cudatrace."""
+        return Row(self.title("untraced"), Grade.NOT_RUN, why, untraced.stderr)
 
     def blamed_line(self) -> int | None:
         """The line of the case's function that is marked as the one to name."""
@@ -41,66 +53,43 @@ class Trial:
         return None
 
 
-def run_trial(runner: Runner, cudatrace: str, trial: Trial) -> list[Row]:
-    case = trial.case
-    command = [*trial.command, case.name]
-    rows: list[Row] = []
+def graded(title: str, traced: Finished, check: Callable[[], str]) -> Row:
     try:
-        untraced = runner.run(command, case.seconds, case.variables)
-        obstacle = why_unusable(case, untraced)
-        if obstacle:
-            return [
-                Row(trial.title("untraced"), Grade.NOT_RUN, obstacle, untraced.stderr)
-            ]
-        for mode in case.modes:
-            out = runner.new_folder()
-            tracer = [cudatrace, "run", "--mode", mode, "--out", str(out), "--"]
-            traced = runner.run(tracer + command, case.seconds, case.variables)
-            try:
-                finding = grade(trial, mode, untraced, traced, out)
-                rows.append(Row(trial.title(mode), Grade.OK, finding))
-            except Wrong as why:
-                rows.append(
-                    Row(trial.title(mode), Grade.WRONG, str(why), traced.stderr)
-                )
-    except OutOfTime:
-        for mode in case.modes[len(rows) :]:
-            rows.append(Row(trial.title(mode), Grade.NOT_RUN, "out of time"))
-    return rows
+        return Row(title, Grade.OK, check())
+    except Wrong as why:
+        return Row(title, Grade.WRONG, str(why), traced.stderr)
+    except (ValueError, LookupError) as error:
+        why_not = f"what cudatrace wrote cannot be read: {error!r}"
+        return Row(title, Grade.WRONG, why_not, traced.stderr)
 
 
-def why_unusable(case: Case, untraced: Finished) -> str | None:
-    """A case that misbehaves without cudatrace can show nothing about cudatrace."""
-    if case.code is None:
-        return None if untraced.status == 0 else f"it {untraced.ending()}"
-    if READY not in untraced.stdout.splitlines() or untraced.status is None:
-        return f"it {untraced.ending()} before the intended failure"
-    return "it did not fail" if untraced.status == 0 else None
+def run_trial(runner: Runner, cudatrace: str, trial: Trial) -> Iterator[Row]:
+    def run(mode: str | None) -> Finished:
+        title, command = (
+            trial.title(mode or "untraced"),
+            trial.command_in(cudatrace, mode),
+        )
+        return runner.run(title, command, trial.case.seconds, trial.case.variables)
+
+    untraced = run(None)
+    if READY not in untraced.stdout.splitlines():
+        why = f"it {untraced.ending()} before the intended failure"
+        yield trial.unusable(why, untraced)
+    elif not untraced.status:
+        yield trial.unusable(f"it {untraced.ending()}, and did not fail", untraced)
+    else:
+        for mode in trial.case.modes:
+            traced = run(mode)
+            yield graded(trial.title(mode), traced, partial(check, trial, mode, traced))
 
 
-def grade(
-    trial: Trial, mode: str, untraced: Finished, traced: Finished, out: Path
-) -> str:
-    paths = list(out.glob("cudatrace-*.json"))
-    if traced.status is None or (traced.status == 0) != (untraced.status == 0):
-        raise Wrong(f"it {traced.ending()}, and untraced it {untraced.ending()}")
-    if trial.case.code is None:
-        if traced.stdout != untraced.stdout:
-            raise Wrong(f"it printed {traced.stdout!r}, not {untraced.stdout!r}")
-        if paths:
-            raise Wrong("a trace was written although nothing failed")
-        closing = [
-            it for it in traced.stderr.splitlines() if it.startswith("cudatrace")
-        ]
-        return closing[-1] if closing else "silent"
+def check(trial: Trial, mode: str, traced: Finished) -> str:
+    if not traced.status:
+        raise Wrong(f"it {traced.ending()}, and untraced it failed")
+    paths = traced.traces()
     if len(paths) != 1:
         raise Wrong(f"{len(paths)} traces were written, not 1")
-    try:
-        return grade_failure(
-            trial, mode, json.loads(paths[0].read_text())["failures"][0]
-        )
-    except (ValueError, LookupError) as error:
-        raise Wrong(f"the trace cannot be read: {error!r}") from error
+    return grade_failure(trial, mode, json.loads(paths[0].read_text())["failures"][0])
 
 
 def grade_failure(trial: Trial, mode: str, failure: Mapping[str, Any]) -> str:
@@ -116,7 +105,8 @@ def grade_failure(trial: Trial, mode: str, failure: Mapping[str, Any]) -> str:
     places = [failure["call"]]
     if case.kernel:
         suspects = failure["suspects"]
-        places = [it for it in suspects if case.kernel in it["kernel"]["name"]]
+        launches = [it for it in suspects if it.get("kernel")]
+        places = [it for it in launches if re.search(case.kernel, it["kernel"]["name"])]
         if not places:
             raise Wrong(f"no suspect's name has {case.kernel}")
         if failure["attribution"] == "exact":

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from .judge import Trial
@@ -29,34 +30,38 @@ for name in sys.argv[1:]:
 
 
 class Plan:
-    def __init__(self) -> None:
-        self.groups: list[list[Trial]] = []
-        self.left_out: list[Row] = []
+    """It can be used even if a step that fills it in has failed half way."""
 
-    def trials(self) -> list[Trial]:
+    def __init__(self, gpus: int, wanted: Callable[[str], bool]) -> None:
+        self.gpus = gpus
+        self.wanted = wanted
+        self.groups: list[list[Trial]] = []
+
+    def add(self, trials: Sequence[Trial]) -> Iterator[Row]:
+        """Gives a row for each trial that cannot be run."""
+        chosen = [it for it in trials if self.wanted(it.title())]
+        self.groups.append([it for it in chosen if it.case.gpus <= self.gpus])
+        for trial in chosen:
+            if trial.case.gpus > self.gpus:
+                why = f"with fewer than {trial.case.gpus} GPUs it launches no kernel"
+                yield Row(trial.title(), Grade.NOT_RUN, why)
+
+    def trials(self, timed: bool) -> list[Trial]:
         """In turns, so that running out of time leaves no framework wholly unchecked."""
-        turns = itertools.zip_longest(*self.groups)
+        groups = (
+            [it for it in group if it.case.is_timed() == timed] for group in self.groups
+        )
+        turns = itertools.zip_longest(*groups)
         return [trial for turn in turns for trial in turn if trial]
 
 
-def plan(runner: Runner, pythons: Sequence[str], capability: int) -> Plan:
-    found = Plan()
-    try:
-        add_frameworks(found, runner, pythons)
-        add_nvcc(found, runner, capability)
-    except OutOfTime:
-        found.left_out.append(Row("The other software", Grade.NOT_RUN, "out of time"))
-    return found
-
-
-def add_frameworks(found: Plan, runner: Runner, pythons: Sequence[str]) -> None:
-    modules = [framework.modules[0] for framework in FRAMEWORKS]
+def add_frameworks(plan: Plan, runner: Runner, pythons: Sequence[str]) -> Iterator[Row]:
+    modules = sorted({module for it in FRAMEWORKS for module in it.modules})
     installed = {}
     for python in pythons:
-        listing = runner.run([python, "-c", LIST_MODULES, *modules], 30)
+        listing = runner.run("packages", [python, "-c", LIST_MODULES, *modules], 40)
         if listing.status != 0:
-            why = f"it {listing.ending()}"
-            found.left_out.append(Row(python, Grade.NOT_RUN, why, listing.stderr))
+            yield Row(python, Grade.NOT_RUN, f"it {listing.ending()}", listing.stderr)
         installed[python] = dict(
             re.findall(r"^(\w+) (\S+)$", listing.stdout, re.MULTILINE)
         )
@@ -65,23 +70,35 @@ def add_frameworks(found: Plan, runner: Runner, pythons: Sequence[str]) -> None:
         having = [it for it in pythons if set(framework.modules) <= set(installed[it])]
         if not having:
             needs = f"needs {' and '.join(framework.modules)}"
-            found.left_out.append(Row(framework.title, Grade.NOT_INSTALLED, needs))
-        for python in having:
-            title = f"{framework.title} {installed[python][framework.modules[0]]}"
-            command = [python, str(source)]
-            found.groups.append(
+            yield Row(framework.title, Grade.NOT_INSTALLED, needs)
+        for python in having if framework.modules else having[:1]:
+            version = [installed[python][it] for it in framework.modules[:1]]
+            title, command = (
+                " ".join([framework.title, *version]),
+                [python, str(source)],
+            )
+            yield from plan.add(
                 [Trial(title, it, command, source) for it in framework.cases]
             )
+    # A first import can read gigabytes from a cold disk, which no trial's limit should pay for.
+    for python in pythons:
+        if "torch" in installed[python] and plan.trials(timed=False):
+            with contextlib.suppress(OutOfTime):
+                runner.run("import torch", [python, "-c", "import torch"], 60)
 
 
-def add_nvcc(found: Plan, runner: Runner, capability: int) -> None:
+def add_nvcc(plan: Plan, runner: Runner, capability: int) -> Iterator[Row]:
     nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
     if not nvcc:
-        found.left_out.append(Row("nvcc", Grade.NOT_INSTALLED))
+        yield (Row("nvcc", Grade.NOT_INSTALLED))
         return
-    release = re.search(r"release ([\d.]+)", runner.run([nvcc, "--version"], 20).stdout)
+    release = re.search(
+        r"release ([\d.]+)", runner.run("nvcc", [nvcc, "--version"], 20).stdout
+    )
     title = f"nvcc {release[1] if release else '?'}"
-    codes = re.findall(r"sm_(\d+)\b", runner.run([nvcc, "--list-gpu-code"], 20).stdout)
+    codes = re.findall(
+        r"sm_(\d+)\b", runner.run("nvcc", [nvcc, "--list-gpu-code"], 20).stdout
+    )
     foreign = [code for code in codes if int(code) // 10 != capability // 10]
     builds = [(f"-arch=sm_{capability}", NVCC_CASES)]
     if foreign:
@@ -89,15 +106,13 @@ def add_nvcc(found: Plan, runner: Runner, capability: int) -> None:
         builds.append((flag, [NVCC_FOREIGN_CASE]))
     else:
         why = "it lists no other GPU to build for"
-        found.left_out.append(Row(f"{title}: missing image", Grade.NOT_RUN, why))
+        yield (Row(f"{title}: missing image", Grade.NOT_RUN, why))
     source = PROGRAMS / NVCC_PROGRAM
     for flag, cases in builds:
-        program = str(runner.new_folder() / source.stem)
-        build = runner.run([nvcc, flag, str(source), "-o", program], 60)
+        program = str(runner.new_folder("nvcc program") / source.stem)
+        build = runner.run("nvcc", [nvcc, flag, str(source), "-o", program], 60)
         if build.status == 0:
-            found.groups.append([Trial(title, it, [program], source) for it in cases])
+            yield from plan.add([Trial(title, it, [program], source) for it in cases])
         else:
             why = f"the build {build.ending()}"
-            found.left_out.append(
-                Row(f"{title} {flag}", Grade.NOT_RUN, why, build.stderr)
-            )
+            yield (Row(f"{title} {flag}", Grade.NOT_RUN, why, build.stderr))

@@ -1,18 +1,24 @@
 """Healthy and failing CuPy programs, chosen by name."""
 
 # mypy: disable-error-code="import-not-found, import-untyped"
-import sys
-
 import cupy
+import serving
 
 SOURCE = 'extern "C" __global__ void store_at(float *v, long long at) { v[at] = 1; }'
 store_at = cupy.RawKernel(SOURCE, "store_at")
 
 
-def healthy() -> None:
+def healthy() -> serving.Step:
     values = cupy.zeros(4, dtype=cupy.float32)
     store_at((1,), (1,), (values, cupy.int64(2)))
     print((values * 3).sum().item())
+
+    def step() -> None:
+        for _ in range(20):
+            store_at((1,), (1,), (values * 3, cupy.int64(2)))
+        cupy.cuda.Device().synchronize()
+
+    return step
 
 
 def illegal_address() -> None:
@@ -30,4 +36,4 @@ def bad_ordinal() -> None:
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    serving.main(globals())

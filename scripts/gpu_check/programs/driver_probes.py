@@ -54,7 +54,7 @@ def capability() -> int:
 
 def describe() -> dict[str, Any]:
     call("cuInit", 0)
-    return {"capability": capability()}
+    return {"capability": capability(), "devices": number("cuDeviceGetCount")}
 
 
 def visible() -> dict[str, Any]:
@@ -102,15 +102,25 @@ def after_fork() -> dict[str, Any]:
     return dict(json.loads(os.read(reader, 4096)))
 
 
+def read_safely(word: c_uint32) -> int | None:
+    """Through a pipe, so that memory that is gone gives an error and not a crash."""
+    reader, writer = os.pipe()
+    try:
+        os.write(writer, word)
+    except OSError:
+        return None
+    return int.from_bytes(os.read(reader, 4), sys.byteorder)
+
+
 def after_fault() -> dict[str, Any]:
     start()
     module = make("cuModuleLoadData", KERNELS.read_bytes())
     kernel = make("cuModuleGetFunction", module, b"illegal_address")
-    event = make("cuEventCreate", 0)
+    event, never_recorded = make("cuEventCreate", 0), make("cuEventCreate", 2)
     call("cuEventRecord", event, None)
     pinned = make("cuMemHostAlloc", c_size_t(4096), 3)
-    word = ctypes.cast(pinned, ctypes.POINTER(c_uint32))
-    word[0] = 1234
+    word = ctypes.cast(pinned, ctypes.POINTER(c_uint32)).contents
+    word.value = 1234
     attempt("cuLaunchKernel", kernel, *ONE_THREAD)
     fault = attempt("cuCtxSynchronize")
     if not fault:
@@ -119,7 +129,8 @@ def after_fault() -> dict[str, Any]:
         "fault": fault,
         "cuFuncGetName": attempt("cuFuncGetName", byref(c_void_p()), kernel),
         "cuEventQuery": attempt("cuEventQuery", event),
-        "pinned memory intact": word[0] == 1234,
+        "cuEventQuery, never recorded": attempt("cuEventQuery", never_recorded),
+        "pinned memory intact": read_safely(word) == 1234,
     }
 
 

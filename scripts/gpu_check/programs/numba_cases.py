@@ -2,10 +2,10 @@
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 # mypy: allow-untyped-decorators
-import sys
 from typing import Any
 
 import numpy
+import serving
 from numba import cuda
 
 
@@ -14,10 +14,17 @@ def store_at(values: Any, offset: Any) -> None:
     values[offset] = 1
 
 
-def healthy() -> None:
+def healthy() -> serving.Step:
     values = cuda.to_device(numpy.zeros(4))
     store_at[1, 1](values, 2)
     print(values.copy_to_host())
+
+    def step() -> None:
+        for _ in range(20):
+            store_at[1, 1](values, 2)
+        cuda.synchronize()
+
+    return step
 
 
 def illegal_address() -> None:
@@ -28,4 +35,4 @@ def illegal_address() -> None:
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    serving.main(globals())

@@ -2,8 +2,7 @@
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 # mypy: allow-untyped-decorators
-import sys
-
+import serving
 import torch
 import triton
 import triton.language as tl
@@ -14,10 +13,17 @@ def store_at(values: tl.tensor, offset: tl.tensor) -> None:
     tl.store(values + offset, 1.0)
 
 
-def healthy() -> None:
+def healthy() -> serving.Step:
     values = torch.zeros(4, device="cuda")
     store_at[(1,)](values, 2)
     print(values.tolist())
+
+    def step() -> None:
+        for _ in range(20):
+            store_at[(1,)](values, 2)
+        torch.cuda.synchronize()
+
+    return step
 
 
 def illegal_address() -> None:
@@ -28,4 +34,4 @@ def illegal_address() -> None:
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    serving.main(globals())
