@@ -1,6 +1,7 @@
 /* Usage: at_scale WORK SIZE. Sets the work up, and then for each number on stdin repeats its step
  * for that many milliseconds, and at least once. Answers with the seconds for one unit of the work
- * and the peak memory in KiB. */
+ * and the peak memory in KiB. Only "launch" has kernels to wait for, and goes by the clock. The
+ * rest count processor time, which other work on the machine disturbs less. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <semaphore.h>
@@ -165,9 +166,11 @@ int main(int count, char **words) {
 
     for (double milliseconds; scanf("%lf", &milliseconds) == 1;) {
         double start = now(), seconds;
+        clock_t used_before = clock();
         size_t units = 0;
         do units += WORKS[work].step();
         while ((seconds = now() - start) * 1e3 < milliseconds);
+        if (WORKS[work].step != launch) seconds = (double)(clock() - used_before) / CLOCKS_PER_SEC;
         printf("%.12f %ld\n", seconds / units, peak_kib());
         fflush(stdout);
     }

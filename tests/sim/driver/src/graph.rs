@@ -264,13 +264,16 @@ fn update(executable: usize, graph: usize, result: Out<i32>) -> Status {
     const TOPOLOGY_CHANGED: i32 = 2;
     let (mut old, new) = (
         lock(&find::<Executable>(executable)?.0),
-        find::<GraphState>(graph)?.operations(),
+        lock(&find::<GraphState>(graph)?.0),
     );
-    let shape = |(node, operation): &(Node, Operation)| (operation.node_type(), node.after.len());
-    let same = old.iter().map(shape).eq(new.iter().map(shape));
+    let shape = |node: Node, operation: &Operation| (operation.node_type(), node.after.len());
+    let old_shapes = old.iter().map(|(node, operation)| shape(node, operation));
+    let same = old_shapes.eq(new.iter().map(|node| shape(node, &lock(&node.operation))));
     result.offer(if same { 0 } else { TOPOLOGY_CHANGED });
     require(same, GRAPH_EXEC_UPDATE_FAILURE)?;
-    old.iter_mut().zip(new).for_each(|(old, new)| old.1 = new.1);
+    for (old, node) in old.iter_mut().zip(new.iter()) {
+        old.1 = node.operation();
+    }
     Ok(())
 }
 
