@@ -1,18 +1,16 @@
 //! The sections of a dump, or of a cubin inside one.
 //!
-//! The `object` crate gives the structures. Its readers hold the whole section table in memory,
-//! which in a dump can be larger than everything else that is read, so the table is streamed.
+//! The section table of a dump can be larger than everything else that is read, so it is streamed.
 
 use std::cell::Cell;
 
-use object::elf::{self, FileHeader64, SectionHeader64};
+use object::elf::FileHeader64;
 use object::{LittleEndian as LE, Pod, pod};
 
 use super::{Error, limits};
 use crate::fatbin::Source;
-
-const SECTION_BYTES: u64 = size_of::<SectionHeader64<LE>>() as u64;
-const SECTIONS_AT_ONCE: u64 = 4096;
+use crate::fatbin::elf::{self, SECTION_BYTES, SECTIONS_AT_ONCE};
+pub use crate::fatbin::elf::{Section, structures};
 
 /// A source that refuses to be read without end.
 pub struct Metered<'a> {
@@ -44,33 +42,6 @@ impl<'a> Metered<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Section {
-    pub index: u32,
-    pub name: u32,
-    pub kind: u32,
-    pub link: u32,
-    pub info: u32,
-    pub row_bytes: u32,
-    pub offset: u64,
-    pub size: u64,
-}
-
-impl Section {
-    fn of(index: u64, header: &SectionHeader64<LE>) -> Self {
-        Self {
-            index: index as u32,
-            name: header.sh_name.get(LE),
-            kind: header.sh_type.get(LE),
-            link: header.sh_link.get(LE),
-            info: header.sh_info.get(LE),
-            row_bytes: header.sh_entsize.get(LE).try_into().unwrap_or(u32::MAX),
-            offset: header.sh_offset.get(LE),
-            size: header.sh_size.get(LE),
-        }
-    }
-}
-
 pub struct Elf<'a> {
     source: &'a Metered<'a>,
     start: u64,
@@ -91,10 +62,7 @@ impl<'a> Elf<'a> {
             names_index: 0,
         };
         let header: FileHeader64<LE> = file.structure(0)?;
-        let identity = &header.e_ident;
-        if (identity.magic, identity.class, identity.data)
-            != (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB)
-        {
+        if !pod::bytes_of(&header).starts_with(elf::IDENTITY) {
             return Err(Error::Damaged(
                 "an ELF header is not 64-bit and little-endian",
             ));
@@ -115,10 +83,7 @@ impl<'a> Elf<'a> {
             0 => first.size,
             count => count.into(),
         };
-        file.names_index = match header.e_shstrndx.get(LE) {
-            elf::SHN_XINDEX => first.link,
-            index => index.into(),
-        };
+        file.names_index = elf::names_index(&header, &first);
         if file.count > limits::SECTIONS {
             return Err(Error::TooLarge("sections", limits::SECTIONS));
         }
@@ -188,8 +153,7 @@ impl<'a> Elf<'a> {
         for first in (0..self.count).step_by(SECTIONS_AT_ONCE as usize) {
             let size = SECTIONS_AT_ONCE.min(self.count - first) * SECTION_BYTES;
             let bytes = self.bytes(self.table_offset + first * SECTION_BYTES, size)?;
-            for (index, header) in (first..).zip(structures(&bytes)) {
-                let section = Section::of(index, header);
+            for section in elf::sections_in(&bytes, first) {
                 if visit(&section)? {
                     return Ok(Some(section));
                 }
@@ -210,9 +174,11 @@ impl<'a> Elf<'a> {
 
     /// The text at `offset` in a string table. It is empty if the table is shorter.
     pub fn text(&self, strings: &Section, offset: u64) -> Result<String, Error> {
-        let bytes = self.part_of(strings, offset, limits::NAME_BYTES)?;
-        let length = memchr::memchr(0, &bytes).unwrap_or(bytes.len());
-        Ok(String::from_utf8_lossy(&bytes[..length]).into())
+        Ok(elf::text(&self.part_of(
+            strings,
+            offset,
+            limits::NAME_BYTES,
+        )?))
     }
 
     fn part_of(&self, section: &Section, offset: u64, most: usize) -> Result<Vec<u8>, Error> {
@@ -223,9 +189,4 @@ impl<'a> Elf<'a> {
             (section.size - offset).min(most as u64),
         )
     }
-}
-
-/// As many whole structures as `bytes` holds.
-pub fn structures<T: Pod>(bytes: &[u8]) -> &[T] {
-    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(all, _)| all)
 }

@@ -16,8 +16,8 @@ pub fn targets(elf: &Elf) -> Result<FatbinGroup, Error> {
     if !elf.is_cubin() {
         return Err(Error::NotCuda);
     }
-    let flags = elf.flags();
-    let (number, specific) = if elf.abi_version() < NEW_ABI {
+    let flags = elf.header.e_flags.get(object::LittleEndian);
+    let (number, specific) = if elf.header.e_ident.abi_version < NEW_ABI {
         (flags & 0xff, flags & OLD_FLAG_ARCHITECTURE != 0)
     } else {
         let specific = flags & NEW_FLAG_ARCHITECTURE != 0 || has_specific_attribute(elf)?;

@@ -1,30 +1,52 @@
 //! The section table of a 64-bit little-endian ELF file.
 //!
-//! The `object` crate wants input of known length that it can borrow from, which neither another
-//! program's image in memory nor a deflated member of a wheel is.
+//! The `object` crate gives the structures. Its readers want input of known length that they can
+//! borrow from, which neither another program's image in memory nor a deflated member of a wheel is.
 
-use super::source::Header;
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::{LittleEndian as LE, Pod, pod};
+
 use super::{Error, Source, Window};
 
-pub const MAGIC: &[u8] = b"\x7fELF";
-
-const HEADER_BYTES: usize = 64;
-const SECTION_BYTES: usize = 64;
+/// How a 64-bit little-endian file begins.
+pub const IDENTITY: &[u8] = b"\x7fELF\x02\x01";
+pub const SECTION_BYTES: u64 = size_of::<SectionHeader64<LE>>() as u64;
+pub const SECTIONS_AT_ONCE: u64 = 4096;
 const MAX_SECTIONS: u64 = 1 << 20;
 const MAX_NAME_BYTES: u64 = 64 << 20;
 
 pub struct Elf<'a> {
-    pub source: &'a dyn Source,
-    header: Header<HEADER_BYTES>,
+    source: &'a dyn Source,
+    pub header: FileHeader64<LE>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Section {
-    name: u32,
+    pub index: u32,
+    pub name: u32,
     pub kind: u32,
+    pub link: u32,
+    pub info: u32,
+    pub row_bytes: u32,
     pub flags: u64,
     pub offset: u64,
     pub size: u64,
-    pub link: u32,
+}
+
+impl Section {
+    pub fn of(index: u64, header: &SectionHeader64<LE>) -> Self {
+        Self {
+            index: index as u32,
+            name: header.sh_name.get(LE),
+            kind: header.sh_type.get(LE),
+            link: header.sh_link.get(LE),
+            info: header.sh_info.get(LE),
+            row_bytes: header.sh_entsize.get(LE).try_into().unwrap_or(u32::MAX),
+            flags: header.sh_flags.get(LE),
+            offset: header.sh_offset.get(LE),
+            size: header.sh_size.get(LE),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -39,20 +61,20 @@ impl Sections {
         self.all.iter().filter(move |section| {
             let stored = self.names.get(section.name as usize..).unwrap_or_default();
             let after = stored.strip_prefix(name.as_bytes()).and_then(<[u8]>::first);
-            after == Some(&0) && section.kind != object::elf::SHT_NOBITS
+            after == Some(&0) && section.kind != elf::SHT_NOBITS
         })
     }
 }
 
 impl<'a> Elf<'a> {
     pub fn open(source: &'a dyn Source) -> Result<Self, Error> {
-        let identity = Header::<6>::read(source, 0, "its ELF header")?;
-        if !identity.0.starts_with(MAGIC)
-            || identity.0[4..] != [object::elf::ELFCLASS64, object::elf::ELFDATA2LSB]
-        {
+        let mut bytes = [0; size_of::<FileHeader64<LE>>()];
+        let length = source.read_at(0, &mut bytes)?;
+        if length >= IDENTITY.len() && !bytes.starts_with(IDENTITY) {
             return Err(Error::NotCuda);
         }
-        let header = Header::read(source, 0, "its ELF header")?;
+        let header = structures(&bytes[..length]).first();
+        let header = *header.ok_or(Error::Cut("its ELF header"))?;
         Ok(Self { source, header })
     }
 
@@ -62,15 +84,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn machine(&self) -> u16 {
-        self.header.u16(18)
-    }
-
-    pub fn abi_version(&self) -> u8 {
-        self.header.0[8]
-    }
-
-    pub fn flags(&self) -> u32 {
-        self.header.u32(48)
+        self.header.e_machine.get(LE)
     }
 
     pub fn bytes_of(&self, section: &Section) -> Window<'a> {
@@ -82,62 +96,82 @@ impl<'a> Elf<'a> {
     }
 
     pub fn sections(&self) -> Result<Sections, Error> {
-        if self.header.u64(40) == 0 {
-            return Ok(Sections::default());
+        let mut sections = self.unnamed_sections(MAX_SECTIONS)?;
+        self.add_names(&mut sections, MAX_NAME_BYTES)?;
+        Ok(sections)
+    }
+
+    pub fn unnamed_sections(&self, most: u64) -> Result<Sections, Error> {
+        let (table, mut sections) = (self.header.e_shoff.get(LE), Sections::default());
+        if table == 0 {
+            return Ok(sections);
         }
-        if usize::from(self.header.u16(58)) != SECTION_BYTES {
+        if u64::from(self.header.e_shentsize.get(LE)) != SECTION_BYTES {
             return Err(Error::Corrupt(
                 "its ELF section headers have an impossible size",
             ));
         }
-        // Numbers too large for the file's header are kept in the first section's.
-        let first = self.section(0)?;
-        let count = match self.header.u16(60) {
-            0 => first.size,
+        let read = |first: u64, count: u64| {
+            let at = table.saturating_add(first * SECTION_BYTES);
+            self.read(at, count * SECTION_BYTES, "its ELF section table")
+        };
+        let count = match self.header.e_shnum.get(LE) {
+            // A number too large for the file's header is kept in the first section's.
+            0 => sections_in(&read(0, 1)?, 0).next().map_or(0, |it| it.size),
             count => count.into(),
         };
-        let names_index = match self.header.u16(62) {
-            object::elf::SHN_XINDEX => first.link,
-            index => index.into(),
-        };
-        if count > MAX_SECTIONS {
-            return Err(Error::TooMany("ELF sections", MAX_SECTIONS));
+        if count > most {
+            return Err(Error::TooMany("ELF sections", most));
         }
-        let all = (0..count)
-            .map(|index| self.section(index))
-            .collect::<Result<Vec<_>, _>>()?;
-        let names = match all.get(names_index as usize) {
-            _ if names_index == 0 => Vec::new(),
-            Some(table) => self.names(table)?,
-            None => return Err(Error::Corrupt("its ELF section names are missing")),
-        };
-        Ok(Sections { all, names })
+        for first in (0..count).step_by(SECTIONS_AT_ONCE as usize) {
+            let bytes = read(first, SECTIONS_AT_ONCE.min(count - first))?;
+            sections.all.extend(sections_in(&bytes, first));
+        }
+        Ok(sections)
     }
 
-    fn section(&self, index: u64) -> Result<Section, Error> {
-        let at = self
-            .header
-            .u64(40)
-            .saturating_add(index * SECTION_BYTES as u64);
-        let header = Header::<SECTION_BYTES>::read(self.source, at, "its ELF section table")?;
-        Ok(Section {
-            name: header.u32(0),
-            kind: header.u32(4),
-            flags: header.u64(8),
-            offset: header.u64(24),
-            size: header.u64(32),
-            link: header.u32(40),
-        })
+    pub fn add_names(&self, sections: &mut Sections, most_bytes: u64) -> Result<(), Error> {
+        let index = sections.all.first().map(|it| names_index(&self.header, it));
+        let Some(index @ 1..) = index else {
+            return Ok(());
+        };
+        let table = (sections.all.get(index as usize))
+            .ok_or(Error::Corrupt("its ELF section names are missing"))?;
+        if table.size > most_bytes {
+            return Err(Error::TooMany("bytes of ELF section names", most_bytes));
+        }
+        sections.names = self.read(table.offset, table.size, "its ELF section names")?;
+        Ok(())
     }
 
-    fn names(&self, table: &Section) -> Result<Vec<u8>, Error> {
-        if table.size > MAX_NAME_BYTES {
-            return Err(Error::TooMany("bytes of ELF section names", MAX_NAME_BYTES));
-        }
-        let mut names = vec![0; table.size as usize];
-        if self.source.read_at(table.offset, &mut names)? < names.len() {
-            return Err(Error::Cut("its ELF section names"));
-        }
-        Ok(names)
+    fn read(&self, offset: u64, length: u64, part: &'static str) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; length as usize];
+        let is_whole = self.source.read_at(offset, &mut bytes)? == bytes.len();
+        is_whole.then_some(bytes).ok_or(Error::Cut(part))
     }
+}
+
+/// An index too large for the file's header is kept in the first section's.
+pub fn names_index(header: &FileHeader64<LE>, first: &Section) -> u32 {
+    match header.e_shstrndx.get(LE) {
+        elf::SHN_XINDEX => first.link,
+        index => index.into(),
+    }
+}
+
+/// `bytes` is the table from section `first` on.
+pub fn sections_in(bytes: &[u8], first: u64) -> impl Iterator<Item = Section> {
+    let headers = (first..).zip(structures(bytes));
+    headers.map(|(index, header)| Section::of(index, header))
+}
+
+/// As many whole structures as `bytes` holds.
+pub fn structures<T: Pod>(bytes: &[u8]) -> &[T] {
+    pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(all, _)| all)
+}
+
+/// Up to the first NUL, if there is one.
+pub fn text(bytes: &[u8]) -> String {
+    let length = memchr::memchr(0, bytes).unwrap_or(bytes.len());
+    String::from_utf8_lossy(&bytes[..length]).into()
 }

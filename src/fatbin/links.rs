@@ -1,6 +1,6 @@
 //! What an ELF file tells the dynamic loader.
 
-use super::elf::Elf;
+use super::elf::{self, Elf};
 use super::source::Header;
 use super::{Error, Source};
 
@@ -43,8 +43,7 @@ pub fn links(source: &(impl Source + ?Sized)) -> Result<Links, Error> {
         let text = |limit| -> Result<String, Error> {
             let mut bytes = vec![0; limit];
             elf.bytes_of(strings).read_at(entry.u64(8), &mut bytes)?;
-            let end = memchr::memchr(0, &bytes).unwrap_or(limit);
-            Ok(String::from_utf8_lossy(&bytes[..end]).into_owned())
+            Ok(elf::text(&bytes))
         };
         match u32::try_from(entry.u64(0)) {
             Ok(DT_NEEDED) => links.needed.push(text(MAX_NAME_BYTES)?),

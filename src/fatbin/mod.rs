@@ -7,7 +7,7 @@ mod archive;
 mod container;
 mod contents;
 mod cubin;
-mod elf;
+pub mod elf;
 mod error;
 mod library;
 mod links;
@@ -73,7 +73,7 @@ fn magic(source: &dyn Source) -> Result<Magic, Error> {
     let length = source.read_at(0, &mut start)?;
     Ok(match &start[..length] {
         start if start.starts_with(&container::MAGIC) => Magic::Fatbin,
-        start if start.starts_with(elf::MAGIC) => Magic::Elf,
+        start if start.starts_with(&object::elf::ELFMAG) => Magic::Elf,
         archive::MAGIC => Magic::Archive,
         _ => Magic::Other,
     })

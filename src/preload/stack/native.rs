@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use object::LittleEndian as LE;
 use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
 use super::loaded::{self, Mapping};
@@ -199,13 +198,13 @@ fn may_have_lines(file: &ElfFile) -> bool {
     let Some(info) = file.section(".debug_info") else {
         return file.section(".gnu_debuglink").is_some();
     };
-    let is_compressed = info.sh_flags.get(LE) & u64::from(SHF_COMPRESSED) != 0;
+    let is_compressed = info.flags & u64::from(SHF_COMPRESSED) != 0;
     let limit = if is_compressed {
         LARGEST_COMPRESSED_DEBUG_INFO
     } else {
         LARGEST_DEBUG_INFO
     };
-    info.sh_size.get(LE) <= limit
+    info.size <= limit
 }
 
 /// The frame and those inlined into it, innermost first. The caller holds [`DEBUG_INFO_CACHE`].

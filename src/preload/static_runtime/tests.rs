@@ -94,7 +94,7 @@ proptest! {
             for name in functions(&opened).iter().filter(|name| name.is_ascii()) {
                 prop_assert!(memchr::memmem::find(&bytes, name.as_bytes()).is_some());
             }
-            for section in opened.section(".text").into_iter().chain(&opened.sections) {
+            for section in opened.section(".text").into_iter().chain(&opened.sections.all) {
                 let mut visited = 0;
                 opened.each_piece(section, 0, |_, piece| visited += piece.len());
                 prop_assert!(visited <= bytes.len());

@@ -9,13 +9,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
-use object::pod::{self, Pod};
+use object::elf::{self, FileHeader64, ProgramHeader64, Sym64};
 
 use super::memory;
+use crate::fatbin::elf::{Elf, SECTION_BYTES, Section, Sections, structures, text};
 use crate::preload::arch;
 
-pub type Section = SectionHeader64<LE>;
 pub type Segment = ProgramHeader64<LE>;
 pub type Symbol = Sym64<LE>;
 
@@ -28,8 +27,7 @@ const LONGEST_SYMBOL_NAME: usize = 8192;
 pub struct ElfFile {
     file: File,
     header: FileHeader64<LE>,
-    pub sections: Vec<Section>,
-    section_names: Vec<u8>,
+    pub sections: Sections,
 }
 
 #[derive(Clone, Copy)]
@@ -46,58 +44,42 @@ impl ElfFile {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)
             .ok()?;
-        let header: FileHeader64<LE> = records(&file, 0, 1)?.pop()?;
-        if header.e_ident.magic != elf::ELFMAG || header.e_machine.get(LE) != arch::ELF_MACHINE {
-            return None;
-        }
-        let sections: Vec<Section> =
-            records(&file, header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
-        let section_names = sections
-            .get(usize::from(header.e_shstrndx.get(LE)))
-            .and_then(|names| {
-                bytes(
-                    &file,
-                    names.sh_offset.get(LE),
-                    names.sh_size.get(LE) as usize,
-                )
-            });
+        let elf = (Elf::open(&file).ok()).filter(|elf| elf.machine() == arch::ELF_MACHINE)?;
+        let limit = LARGEST_READ as u64;
+        let mut sections = elf.unnamed_sections(limit / SECTION_BYTES).ok()?;
+        // Symbol tables are found by their kind, so they are of use even without names.
+        let _ = elf.add_names(&mut sections, limit);
         Some(Self {
-            file,
-            header,
+            header: elf.header,
             sections,
-            section_names: section_names.unwrap_or_default(),
+            file,
         })
     }
 
-    pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| {
-            let text = self.section_names.get(section.sh_name.get(LE) as usize..);
-            let rest = text.and_then(|text| text.strip_prefix(name.as_bytes()));
-            rest.is_some_and(|rest| rest.first() == Some(&0))
-        })
+    pub fn section<'a>(&'a self, name: &'a str) -> Option<&'a Section> {
+        self.sections.named(name).next()
     }
 
     /// `kind` is `SHT_SYMTAB` or `SHT_DYNSYM`.
     pub fn symbol_table(&self, kind: u32) -> Option<SymbolTable<'_>> {
-        let symbols = self
-            .sections
-            .iter()
-            .find(|section| section.sh_type.get(LE) == kind)?;
-        let names = self.sections.get(symbols.sh_link.get(LE) as usize)?;
+        let symbols = self.sections.all.iter().find(|it| it.kind == kind)?;
+        let names = self.sections.all.get(symbols.link as usize)?;
         Some(SymbolTable { symbols, names })
     }
 
     /// The loadable segments.
     pub fn segments(&self) -> Vec<Segment> {
         let (offset, count) = (self.header.e_phoff.get(LE), self.header.e_phnum.get(LE));
-        let mut segments: Vec<Segment> =
-            records(&self.file, offset, count.into()).unwrap_or_default();
+        let bytes = self.read(offset, usize::from(count) * size_of::<Segment>());
+        let mut segments: Vec<Segment> = structures(&bytes.unwrap_or_default()).to_vec();
         segments.retain(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
         segments
     }
 
     pub fn read(&self, offset: u64, length: usize) -> Option<Vec<u8>> {
-        bytes(&self.file, offset, length)
+        let mut bytes = (length <= LARGEST_READ).then(|| vec![0; length])?;
+        self.file.read_exact_at(&mut bytes, offset).ok()?;
+        Some(bytes)
     }
 
     /// Whether this is the file loaded at `bias`, and not one that has replaced it. The first page
@@ -125,11 +107,11 @@ impl ElfFile {
         overlap: usize,
         mut visit: impl FnMut(usize, &[u8]),
     ) {
-        let size = section.sh_size.get(LE) as usize;
+        let size = section.size as usize;
         let mut buffer = vec![0; size.min(PIECE_SIZE + overlap)];
         for start in (0..size).step_by(PIECE_SIZE) {
             let piece = &mut buffer[..(size - start).min(PIECE_SIZE + overlap)];
-            let offset = section.sh_offset.get(LE).saturating_add(start as u64);
+            let offset = section.offset.saturating_add(start as u64);
             if self.file.read_exact_at(piece, offset).is_err() {
                 return;
             }
@@ -139,23 +121,15 @@ impl ElfFile {
 
     pub fn each_symbol(&self, table: SymbolTable, mut visit: impl FnMut(&Symbol)) {
         self.each_piece(table.symbols, 0, |_, piece| {
-            pod::slice_from_all_bytes(piece)
-                .unwrap_or_default()
-                .iter()
-                .for_each(&mut visit);
+            structures(piece).iter().for_each(&mut visit);
         });
     }
 
     pub fn symbol_name(&self, table: SymbolTable, symbol: &Symbol) -> Option<String> {
         let start = u64::from(symbol.st_name.get(LE));
-        let length =
-            (table.names.sh_size.get(LE).checked_sub(start)? as usize).min(LONGEST_SYMBOL_NAME);
-        let text = self.read(table.names.sh_offset.get(LE).checked_add(start)?, length)?;
-        let name = text
-            .split(|&byte| byte == 0)
-            .next()
-            .filter(|name| !name.is_empty())?;
-        Some(String::from_utf8_lossy(name).into_owned())
+        let length = (table.names.size.checked_sub(start)? as usize).min(LONGEST_SYMBOL_NAME);
+        let bytes = self.read(table.names.offset.checked_add(start)?, length)?;
+        Some(text(&bytes)).filter(|name| !name.is_empty())
     }
 }
 
@@ -169,15 +143,4 @@ pub fn function_extent(symbol: &Symbol) -> Option<Range<u64>> {
 pub fn is_in_memory(expected: &[u8], address: usize) -> bool {
     let mut found = vec![0; expected.len()];
     memory::read(address, &mut found) == found.len() && found == expected
-}
-
-fn bytes(file: &File, offset: u64, length: usize) -> Option<Vec<u8>> {
-    let mut bytes = (length <= LARGEST_READ).then(|| vec![0; length])?;
-    file.read_exact_at(&mut bytes, offset).ok()?;
-    Some(bytes)
-}
-
-fn records<T: Pod>(file: &File, offset: u64, count: usize) -> Option<Vec<T>> {
-    let bytes = bytes(file, offset, count * size_of::<T>())?;
-    Some(pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
 }
