@@ -5,6 +5,7 @@ pub mod device_nodes;
 pub mod function;
 #[allow(unsafe_code)]
 pub mod libcuda;
+pub mod maps;
 #[allow(unsafe_code)]
 pub mod nvml;
 pub mod packages;

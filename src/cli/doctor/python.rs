@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::child;
 use crate::diagnose::words::shell_word;
+use crate::host::maps;
 
 /// Imports nothing from disk. The marker sets our words apart from a start-up hook's. The variables
 /// are asked for because the interpreter may be a wrapper script that sets them.
@@ -62,9 +63,8 @@ impl Python {
                 None => format!("{python} did not answer within {} s", limit.as_secs()),
             });
         };
-        let mut mapped: Vec<PathBuf> = (maps.as_bytes().split(|&byte| byte == b'\n'))
-            .filter_map(|line| Some(OsStr::from_bytes(&line[memchr::memchr(b'/', line)?..]).into()))
-            .collect();
+        let files = maps::regions(maps.as_bytes()).filter_map(|region| region.file);
+        let mut mapped: Vec<_> = files.map(PathBuf::from).collect();
         mapped.dedup();
         Ok(Self {
             prefix: prefix.into(),

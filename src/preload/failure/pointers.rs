@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cuda::error;
+use crate::host::maps::{self, Region};
 use crate::preload::abi::driver;
 use crate::preload::abi::request::{KernelLaunch, MemoryKind};
 use crate::preload::model::allocations::Allocation;
@@ -148,19 +149,11 @@ fn describe(allocation: &Allocation) -> trace::Allocation {
 
 /// Heap, stack and data. The driver's own mappings are inaccessible, shared or of a device file.
 fn ordinary_host_memory() -> Vec<Range<usize>> {
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    let range = |line: &str| {
-        let (start, rest) = line.split_once('-')?;
-        let (end, rest) = rest.split_once(' ')?;
-        let is_ordinary = matches!(
-            rest.as_bytes(),
-            [b'r', b'w', _, b'p', ..] | [b'r', _, b'-', b'p', ..]
-        ) && !rest.contains("/dev/");
-        is_ordinary
-            .then_some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    let is_ordinary = |region: &Region| {
+        matches!(region.rights, [b'r', b'w', _, b'p'] | [b'r', _, b'-', b'p'])
+            && !(region.file).is_some_and(|file| file.to_string_lossy().contains("/dev/"))
     };
-    String::from_utf8_lossy(&maps)
-        .lines()
-        .filter_map(range)
-        .collect()
+    let maps = maps::of_this_process();
+    let ordinary = maps::regions(&maps).filter(is_ordinary);
+    ordinary.map(|region| region.span).collect()
 }

@@ -9,12 +9,12 @@ use std::sync::Mutex;
 
 use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
-use super::loaded::{self, Mapping};
 use crate::cuda::kernel_name;
+use crate::host::maps;
 use crate::preload::arch::PAGE_SIZE;
 use crate::preload::sys::elf_file::{self, ElfFile};
-use crate::preload::sys::fork;
 use crate::preload::sys::sync::Leaked;
+use crate::preload::sys::{fork, object as loaded};
 use crate::trace::NativeFrame;
 
 /// A deeper stack keeps its innermost frames.
@@ -35,6 +35,24 @@ static DEBUG_INFO_CACHE: Mutex<Option<Vec<Mapping>>> = Mutex::new(None);
 static NAMED: Mutex<BTreeMap<usize, (Mapping, Vec<NativeFrame>)>> = Mutex::new(BTreeMap::new());
 const MOST_NAMED: usize = 2048;
 
+/// A copy of what the loader knows of an object, to work from while files are being read.
+#[derive(Clone, PartialEq, Eq)]
+struct Mapping {
+    /// As the loader was given it; empty for the program.
+    name: PathBuf,
+    bias: usize,
+    span: Range<usize>,
+}
+
+fn loaded_objects() -> Vec<Mapping> {
+    let mut objects = Vec::new();
+    loaded::for_each(|object| {
+        let (name, bias) = (object.name().into(), object.bias);
+        objects.extend(object.span().map(|span| Mapping { name, bias, span }));
+    });
+    objects
+}
+
 /// Return addresses, innermost first.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Addresses(Vec<usize>);
@@ -50,10 +68,9 @@ pub fn capture() -> Addresses {
     static OWN_CODE: Leaked<Range<usize>> = Leaked::new();
     let own_code = OWN_CODE.get_or_make(|| {
         let here = capture as fn() -> Addresses as usize;
-        let mut objects = loaded::objects().into_iter();
-        objects
-            .find(|it| it.contains(here))
-            .map_or(0..0, |it| it.span)
+        loaded::containing(here, |object| object.span())
+            .flatten()
+            .unwrap_or(0..0)
     });
     capture_without(own_code)
 }
@@ -93,13 +110,13 @@ pub fn symbolise(Addresses(addresses): &Addresses) -> Vec<NativeFrame> {
         .iter()
         .map(|address| vec![unknown(address)])
         .collect();
-    let objects = loaded::objects();
+    let objects = loaded_objects();
     let (mut cache, mut named) = (DEBUG_INFO_CACHE.try_lock().ok(), NAMED.try_lock().ok());
 
     // An object at a time, so that each file is read once.
     for object in &objects {
         let (slots, inside): (Vec<_>, Vec<usize>) = (frames.iter_mut().zip(addresses))
-            .filter(|&(_, &address)| object.contains(address))
+            .filter(|&(_, &address)| object.span.contains(&address))
             .filter_map(|(slot, address)| {
                 match named.as_ref().and_then(|named| named.get(address)) {
                     Some((holder, known)) if holder == object => slot.clone_from(known),
@@ -157,11 +174,9 @@ fn open(object: &Mapping) -> (PathBuf, Option<ElfFile>) {
 
 fn mapped_path(object: &Mapping) -> Option<PathBuf> {
     let start = object.span.start / PAGE_SIZE * PAGE_SIZE;
-    let prefix = format!("{start:08x}-");
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let mut lines = maps.split(|&byte| byte == b'\n');
-    let line = lines.find(|line| line.starts_with(prefix.as_bytes()))?;
-    let path = &line[memchr::memchr(b'/', line)?..];
+    let maps = maps::of_this_process();
+    let region = maps::regions(&maps).find(|region| region.span.start == start)?;
+    let path = region.file?.as_bytes();
     Some(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into())
 }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, c_int};
 
+use crate::host::maps::{self, Region};
 use crate::preload::arch::PAGE_SIZE;
 use crate::preload::arch::prologue::REACH;
 
@@ -26,8 +27,7 @@ impl Trampolines {
         if anywhere.reaches(code) {
             return Ok(anywhere);
         }
-        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-        let near = free_places(&String::from_utf8_lossy(&maps), code, length)
+        let near = free_places(&maps::of_this_process(), code, length)
             .into_iter()
             .filter_map(|place| Self::map(place, length).ok())
             .find(|pages| pages.reaches(code));
@@ -79,14 +79,10 @@ fn within_reach(start: usize, length: usize, code: &Range<usize>) -> bool {
 }
 
 /// Unmapped addresses within reach of `code`, nearest first.
-fn free_places(maps: &str, code: &Range<usize>, length: usize) -> Vec<usize> {
-    let mappings = maps.lines().filter_map(|line| {
-        let (start, end) = line.split(' ').next()?.split_once('-')?;
-        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
-    });
+fn free_places(maps: &[u8], code: &Range<usize>, length: usize) -> Vec<usize> {
     let mut places = Vec::new();
     let mut free_from = LOWEST_ADDRESS;
-    for mapping in mappings {
+    for Region { span: mapping, .. } in maps::regions(maps) {
         let gap = mapping.start.saturating_sub(free_from);
         if gap >= length && (mapping.start <= code.start || gap <= LARGEST_GAP_ABOVE) {
             places.push(mapping.start - length);
@@ -135,7 +131,7 @@ mod tests {
 
     #[test]
     fn free_places_are_near_and_leave_the_heap_room_to_grow() {
-        let maps = "00400000-00500000 r-xp 0 0:0 1 /program\n\
+        let maps = b"00400000-00500000 r-xp 0 0:0 1 /program\n\
                     00600000-00700000 rw-p 0 0:0 1 /program\n\
                     40000000-40100000 rw-p 0 0:0 0 [heap]\n\
                     7f0000000000-7f0000001000 r-xp 0 0:0 2 /library\n\

@@ -76,7 +76,7 @@ fn read_directly(pieces: &[iovec], into: &mut [u8]) -> Option<usize> {
     // SAFETY: the kernel writes only to `into`, and checks the other addresses itself. The
     // thread's id names our memory even after the main thread has exited; the process's does not.
     let count = unsafe {
-        let thread = libc::syscall(libc::SYS_gettid) as libc::pid_t;
+        let thread = super::thread::id() as libc::pid_t;
         libc::process_vm_readv(thread, &local, 1, pieces.as_ptr(), pieces.len() as _, 0)
     };
     if let Ok(count) = usize::try_from(count) {

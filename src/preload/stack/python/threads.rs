@@ -4,6 +4,7 @@ use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::{lifetimes, tables};
 use crate::preload::arch::THREAD_ID_OFFSET;
+use crate::preload::sys::thread;
 use crate::python::Memory;
 use crate::python::code::Place;
 use crate::python::frames::{self, Position};
@@ -33,12 +34,9 @@ pub fn kernel_id(python: &Interpreter, memory: &mut Checked, thread: usize) -> O
 
 /// Whether [`kernel_id`] works with this C library, judging by the calling thread.
 pub fn kernel_ids_are_readable() -> bool {
-    // SAFETY: neither call has preconditions.
-    let (handle, id) = unsafe { (libc::pthread_self(), libc::syscall(libc::SYS_gettid)) };
-    Checked::default()
-        .int(handle as usize, THREAD_ID_OFFSET)
-        .map(i64::from)
-        == Some(id)
+    // SAFETY: the call has no preconditions.
+    let handle = unsafe { libc::pthread_self() };
+    Checked::default().int(handle as usize, THREAD_ID_OFFSET) == Some(thread::id() as i32)
 }
 
 pub fn stack(python: &Interpreter, memory: &mut Checked, thread: usize) -> Option<Vec<Position>> {

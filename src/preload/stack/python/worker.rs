@@ -5,7 +5,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use crate::preload::stack::native;
-use crate::preload::sys::object;
+use crate::preload::sys::{object, thread};
 use crate::python::paths::Engine;
 
 /// Enough to get past the C and C++ libraries' frames to the function that a thread was made for.
@@ -14,8 +14,7 @@ const OUTERMOST_FEW: usize = 6;
 /// The engine that started the calling thread, judging by the files that its first frames lie in.
 #[cold]
 pub fn engine_of_this_thread() -> Option<Engine> {
-    // SAFETY: neither call has preconditions.
-    if unsafe { libc::syscall(libc::SYS_gettid) == i64::from(libc::getpid()) } {
+    if thread::id() == std::process::id() {
         return None;
     }
     let mut addresses = Vec::new();
