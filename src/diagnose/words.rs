@@ -5,6 +5,7 @@ use std::fmt::Display;
 use crate::cuda::{CodeKind, Target, kernel_name};
 use crate::trace::{Call, Kernel, KeyFrames, NativeFrame, OwnFrames, PythonFrame};
 
+/// Such as `4,112`.
 pub fn number(value: impl Into<u128>) -> String {
     let digits = value.into().to_string();
     let mut grouped = String::new();
@@ -21,7 +22,7 @@ pub fn number(value: impl Into<u128>) -> String {
 pub fn count(how_many: u64, noun: &str) -> String {
     let ending = match how_many {
         1 => "",
-        _ if noun.ends_with("ch") => "es",
+        _ if noun.ends_with("ch") || noun.ends_with('s') || noun.ends_with("echo") => "es",
         _ => "s",
     };
     format!("{} {noun}{ending}", number(how_many))

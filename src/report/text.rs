@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+pub use crate::diagnose::words::{count as counted, number};
 use crate::trace::redact::paths::{below, normalise, within_package};
 
 /// Long enough for any sentence of ours, short enough that a forged trace cannot fill the screen.
@@ -32,14 +33,6 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
-/// Such as `4,112`.
-pub fn number(value: u64) -> String {
-    match value {
-        0..1000 => value.to_string(),
-        _ => format!("{},{:03}", number(value / 1000), value % 1000),
-    }
-}
-
 /// Such as `2nd` and `1,011th`.
 pub fn ordinal(value: u64) -> String {
     let ending = match (value % 100, value % 10) {
@@ -50,16 +43,6 @@ pub fn ordinal(value: u64) -> String {
         _ => "th",
     };
     number(value) + ending
-}
-
-/// Such as `1 launch` and `2 launches`.
-pub fn counted(count: u64, noun: &str) -> String {
-    let ending = match count {
-        1 => "",
-        _ if noun.ends_with("ch") || noun.ends_with('s') || noun.ends_with("echo") => "es",
-        _ => "s",
-    };
-    format!("{} {noun}{ending}", number(count))
 }
 
 /// A source file or library, relative to its package or the working folder where it can be.
