@@ -2,7 +2,6 @@
 //! A dump is only ever opened for reading.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +9,7 @@ use crate::config::Redaction;
 use crate::dump::{self, Dump};
 use crate::evidence::{failure_on_device, join, same_kernel};
 use crate::fatbin::open_regular;
+use crate::host::paths_in;
 use crate::trace::redact::Redactor;
 use crate::trace::{DeviceFault, Failure, FaultSource, Trace};
 
@@ -53,18 +53,11 @@ pub fn is_dump(path: &Path) -> bool {
 
 /// Every file in a folder and in cudatrace's own folders within it, in order of name.
 pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = |folder: &Path| {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|it| it.path())
-    };
-    let mut files: Vec<PathBuf> = entries(folder).collect();
+    let mut files: Vec<PathBuf> = paths_in(folder).collect();
     let own_folders = files.iter().filter(|path| is_own_folder(path));
     files.extend(
         own_folders
-            .flat_map(|path| entries(path))
+            .flat_map(|path| paths_in(path))
             .collect::<Vec<_>>(),
     );
     files.sort();

@@ -53,6 +53,12 @@ pub fn driver(path: &Path, cuda_version: Option<Version>) -> Driver {
     }
 }
 
+/// What is in a folder, in no fixed order. Nothing if it cannot be read.
+pub fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
 fn os_name(os_release: &str) -> Option<String> {
     let name = os_release
         .lines()

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use memchr::memmem;
 
+use super::paths_in;
 use crate::fatbin::open_regular;
 use crate::trace::{Package, PackageManager};
 
@@ -74,19 +75,12 @@ fn without_dots(path: &Path) -> Option<PathBuf> {
 }
 
 fn records_in(folder: &Path) -> Vec<Record> {
-    let entries = |folder: &Path| {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    };
-    let python = entries(folder).filter_map(|path| match path.file_name()?.as_bytes() {
+    let python = paths_in(folder).filter_map(|path| match path.file_name()?.as_bytes() {
         name if name.ends_with(b".dist-info") => Some(Record::Wheel(path)),
         name if name.ends_with(b".egg-info") || name == b"EGG-INFO" => Some(Record::Egg(path)),
         _ => None,
     });
-    let conda = entries(&folder.join("conda-meta")).filter(|path| {
+    let conda = paths_in(&folder.join("conda-meta")).filter(|path| {
         path.extension()
             .is_some_and(|extension| extension == "json")
     });

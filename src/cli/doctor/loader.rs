@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::names::{self, file_name};
 use super::python::Python;
 use crate::fatbin::{self, Links};
+use crate::host::paths_in;
 
 const DEFAULT_FOLDERS: [&str; 4] = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"];
 
@@ -236,8 +237,7 @@ fn parts_loaded_later(soname: &str, folder: &Path) -> Vec<String> {
     else {
         return Vec::new();
     };
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut parts: Vec<_> = files.map(|entry| file_name(&entry.path())).collect();
+    let mut parts: Vec<_> = paths_in(folder).map(|path| file_name(&path)).collect();
     parts.retain(|name| name.starts_with("libcudnn_") && name.contains(suffix));
     if parts.iter().any(|name| !name.ends_with(suffix)) {
         return Vec::new();

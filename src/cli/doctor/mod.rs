@@ -26,12 +26,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::console;
 use super::inspect::cover::{Cover, all_targets};
 use super::inspect::print::joined;
 use crate::cuda::error::{INVALID_DEVICE, NO_DEVICE, SUCCESS};
 use crate::cuda::{Capability, Target, Version, mask};
 use crate::host;
-use crate::report::text::inert;
 use crate::trace::{Cause, Device, Driver, Machine, PackageManager};
 use environment::Environment;
 use installed::Installed;
@@ -137,10 +137,7 @@ pub fn run(arguments: &Arguments) -> ExitCode {
             ExitCode::from(u8::from(checkup.will_fail))
         }
         Ok(_) => ExitCode::from(2),
-        Err(error) => {
-            eprintln!("cudatrace: {}", inert(&error));
-            ExitCode::from(2)
-        }
+        Err(error) => console::refuse(error),
     }
 }
 

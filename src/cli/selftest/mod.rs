@@ -11,6 +11,7 @@ pub mod task;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
+use super::console;
 use crate::config::Mode;
 use crate::report::text::inert;
 use cases::Grade;
@@ -24,10 +25,7 @@ const OLDEST_GPU: u32 = 50;
 pub fn run() -> ExitCode {
     let (runner, gpu) = match prepare() {
         Ok(ready) => ready,
-        Err(why) => {
-            eprintln!("cudatrace: {}", inert(&why));
-            return ExitCode::from(2);
-        }
+        Err(why) => return console::refuse(why),
     };
     say(&format!(
         "cudatrace {} self-test on {} ({}), driver for CUDA {}\n",
@@ -51,10 +49,7 @@ pub fn run() -> ExitCode {
         say(&format!("- {}", cell(&problem)));
     }
     let folder = runner.keep_traces();
-    eprintln!(
-        "cudatrace: the traces are in {}",
-        inert(&folder.to_string_lossy())
-    );
+    console::warn(format!("the traces are in {}", folder.display()));
     ExitCode::FAILURE
 }
 
