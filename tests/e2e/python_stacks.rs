@@ -194,9 +194,14 @@ fn check_interpreter(part: &str) {
     let output = script.arg(folder.join("bin/python")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let row = String::from_utf8(output.stdout).unwrap();
-    let table = include_str!("../../src/python/offsets.rs");
+    let fields = |layout: &str| {
+        let text: String = layout.split_whitespace().collect();
+        let fields = text.split(['{', ',', '}']).filter(|it| it.contains(':'));
+        std::collections::BTreeSet::from_iter(fields.map(String::from))
+    };
+    let mut known = cudatrace::python::offsets::LAYOUTS.iter();
     assert!(
-        row.contains("Layout {") && table.contains(&row),
+        known.any(|layout| fields(&format!("{layout:?}")) == fields(&row)),
         "the headers give\n{row}"
     );
 
