@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use crate::cuda::Version;
+use crate::cuda::{Version, mask};
 use crate::trace::{Driver, Machine};
 
 /// The working folder at the first call, which the library makes as it loads. Programs change
@@ -22,6 +22,11 @@ use crate::trace::{Driver, Machine};
 pub fn starting_folder() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| env::current_dir().unwrap_or_default())
+}
+
+/// What `CUDA_VISIBLE_DEVICES` holds now.
+pub fn mask() -> Option<String> {
+    env::var_os(mask::VARIABLE).map(|mask| mask.to_string_lossy().into_owned())
 }
 
 /// Everything but the GPUs, which only [`nvml::gpus`] knows.

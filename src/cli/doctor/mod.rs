@@ -30,7 +30,7 @@ use super::console;
 use super::inspect::cover::{Cover, all_targets};
 use super::inspect::print::joined;
 use crate::cuda::error::{INVALID_DEVICE, NO_DEVICE, SUCCESS};
-use crate::cuda::{Capability, Target, Version, mask};
+use crate::cuda::{Capability, Target, Version};
 use crate::host;
 use crate::trace::{Cause, Device, Driver, Machine, PackageManager};
 use environment::Environment;
@@ -156,7 +156,7 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
     let ask = |with_mask| {
         probe::ask(with_mask, limit).map_err(|error| format!("cannot probe the driver: {error}"))
     };
-    let mask = std::env::var_os(mask::VARIABLE).map(|mask| mask.to_string_lossy().into_owned());
+    let mask = host::mask();
     let probe = ask(true)?;
     // Only a second look tells a mask that hides the GPUs from a machine that has none.
     let answered =
@@ -217,23 +217,11 @@ fn gpus_to_judge(
     machine: &Machine,
 ) -> BTreeMap<Capability, String> {
     let mut gpus = BTreeMap::new();
-    for gpu in machine
-        .gpus
-        .iter()
-        .flatten()
-        .filter(|_| probe.devices.is_empty())
-    {
-        gpus.extend(gpu.capability.zip(gpu.name.clone()));
-    }
-    for gpu in all
-        .into_iter()
-        .flatten()
-        .filter(|_| probe.devices.is_empty())
-    {
-        gpus.extend(
-            gpu.capability
-                .map(|capability| (capability, gpu.name.clone())),
-        );
+    if probe.devices.is_empty() {
+        let physical = machine.gpus.iter().flatten();
+        gpus.extend(physical.filter_map(|gpu| gpu.capability.zip(gpu.name.clone())));
+        let unmasked = all.into_iter().flatten();
+        gpus.extend(unmasked.filter_map(|gpu| Some((gpu.capability?, gpu.name.clone()))));
     }
     for gpu in &probe.devices {
         let alike = probe

@@ -8,12 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::history::CallSite;
 use crate::cuda::{Version, error};
+pub use crate::host::mask;
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::stack::native::Addresses;
 use crate::preload::sys::sync::{Inherited, lock};
 use crate::trace::{Device, Init};
-
-pub const MASK: &str = "CUDA_VISIBLE_DEVICES";
 
 /// A forked child inherits it, because that is what explains the child's errors. The native stack
 /// is symbolised only if it is needed.
@@ -26,10 +25,6 @@ pub struct Startup {
     launches_block: AtomicBool,
     is_under_mps: AtomicBool,
     copied: Mutex<(Vec<Device>, Option<Version>)>,
-}
-
-pub fn mask() -> Option<String> {
-    std::env::var_os(MASK).map(|mask| mask.to_string_lossy().into_owned())
 }
 
 pub fn first_init() -> Option<(Init, Addresses)> {
