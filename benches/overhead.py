@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import at_scale
+import gradients
 from turns import HERE, MEMORY_ALLOWANCE_MIB, Result, Setup, in_turns, summary, worker
 
 CORES = os.sched_getaffinity(0)
@@ -132,6 +133,8 @@ def main() -> int:
             "mixed-markers": torch_loop(setup, "markers", "mixed", 1.2),
             "mixed-sync": torch_loop(setup, "sync", "mixed", 1.2),
             "cheapest-async": torch_loop(setup, "async", "cheapest", None),
+            "gradients-time": gradients.time(setup),
+            "gradients-memory": gradients.memory(setup),
             "threads": threads(setup),
             "import-torch": start_up(setup, "import torch", import_torch, 31, 1.05),
             "import-paddle": start_up(setup, "import paddle", import_paddle, 21, 1.1),

@@ -3,7 +3,7 @@
 use super::case::{Case, proven_if, verdict};
 use super::checks::{self, Family};
 use super::owner::{Kind, Owner};
-use super::{conditions, device_fault, words};
+use super::{bounds, conditions, device_fault, words};
 use crate::cuda::error::{ASSERT, LAUNCH_FAILED};
 use crate::trace::{Cause, Diagnosis, Kernel, Launch};
 
@@ -67,6 +67,8 @@ pub fn device_assert(case: &Case) -> Option<Diagnosis> {
         None => (advice(case).or_else(|| device_fault::look_at_source(said?)))
             .unwrap_or_else(|| general.into()),
     };
+    let in_models_terms = checks::family_advising(&fix).and_then(|it| bounds::explain(case, it));
+    let (summary, fix) = in_models_terms.unwrap_or((summary, fix));
     let why = trapped.then_some("Paddle's checks trap, which CUDA reports as a launch failure");
     Some(
         verdict(Cause::DeviceAssert, proven_if(asserted), summary)

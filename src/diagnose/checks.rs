@@ -64,6 +64,11 @@ pub fn family(part: &str) -> Option<&'static Family> {
     FAMILIES.iter().find(|family| family.part == part)
 }
 
+/// The family whose advice this is, and no other's with it.
+pub fn family_advising(fix: &str) -> Option<&'static Family> {
+    FAMILIES.iter().find(|family| family.fix == fix)
+}
+
 /// Phrases in which a mark means something else. `arange` is `elementwise_kernel_with_index`.
 const STRAYS: &[&str] = &[
     "withindex",

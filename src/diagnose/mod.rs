@@ -4,6 +4,7 @@
 //! aside when they do not agree. `docs/causes.md` describes each cause for users.
 
 mod assertion;
+mod bounds;
 mod case;
 mod checks;
 mod conditions;

@@ -38,7 +38,8 @@ pub fn grouped(failure: &Failure) -> Vec<Group<'_>> {
     let mut groups: Vec<Group> = Vec::new();
     let mut places = HashMap::new();
     for (index, launch) in failure.suspects.iter().enumerate() {
-        let line = KeyFrames::of(&launch.python_stack).line_that_matters(python_line);
+        let line = super::model::origin(launch)
+            .or_else(|| KeyFrames::of(&launch.python_stack).line_that_matters(python_line));
         let place = *(places.entry(with_place(launch, line))).or_insert_with_key(|what| {
             groups.push(Group {
                 launches: Vec::new(),

@@ -15,6 +15,11 @@ pub fn of_launch(launch: &Launch) -> Vec<String> {
     )
 }
 
+/// As [`of_launch`], for the forward operation behind a launch of the backward pass.
+pub fn forward(launch: &Launch) -> Vec<String> {
+    python(&launch.forward_stack, false)
+}
+
 /// As [`of_launch`], with native frames where there are no Python ones.
 pub fn of_call(call: &Call) -> Vec<String> {
     if call.python_stack.is_empty() {

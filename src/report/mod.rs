@@ -11,6 +11,7 @@ pub mod job;
 mod location;
 #[cfg(feature = "cli")]
 pub mod markdown;
+mod model;
 mod rows;
 #[cfg(feature = "cli")]
 pub mod stacks;

@@ -68,6 +68,7 @@ pub fn of_failure(trace: &Trace, failure: &Failure) -> Rows {
     let mut rows = Rows::default();
     what_happened(&mut rows, &trace.process, failure);
     where_it_happened(&mut rows, failure);
+    super::model::add(&mut rows, failure);
     if let Some(fault) = &failure.device_fault {
         device_fault::add(&mut rows, fault);
     }

@@ -50,6 +50,21 @@ fn sections(failure: &Failure, groups: &[Group]) -> Vec<Section> {
         );
     }
 
+    for group in groups {
+        let stacks = group.launches.iter().map(|it| &it.forward_stack);
+        let mut forward = Rows::default();
+        let mut seen = Vec::new();
+        for stack in stacks.filter(|stack| !stack.is_empty()) {
+            if !seen.contains(&stack) {
+                seen.push(stack);
+                forward.add("Python", python(stack, false));
+            }
+        }
+        if !seen.is_empty() {
+            sections.push((format!("the forward pass of {}", group.heading()), forward));
+        }
+    }
+
     let frames = failure.device_fault.iter().flat_map(|it| &it.source_frames);
     let mut code = Rows::default();
     code.add("code", frames.map(super::device_fault::frame));

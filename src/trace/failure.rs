@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{DeviceFault, Diagnosis, Facts, Package, Shortened};
+use super::{DeviceFault, Diagnosis, Facts, Model, Package, Shortened};
 use crate::cuda::{Target, Version};
 
 records! {
@@ -25,6 +25,8 @@ records! {
         pub facts: Facts,
         /// What the GPU itself said, if anything.
         pub device_fault: Option<DeviceFault>,
+        /// The module and the tensors, for a fault that its own launch returned.
+        pub model: Option<Model>,
         pub outcome: Outcome,
         /// For a refused launch: the kernel, or a variant in its place, was launched later.
         pub retried: bool,
@@ -100,6 +102,12 @@ records! {
         pub in_graph: bool,
         /// For an exact launch: which of this kernel's launches in the process it was, from 1.
         pub launch_number: Option<u64>,
+        /// For a launch of PyTorch's backward pass: the class of the node that was running, such
+        /// as `TanhBackward0`.
+        pub autograd_node: Option<String>,
+        /// The stack of the forward operation that made that node, innermost last. Empty when not
+        /// known.
+        pub forward_stack: Vec<PythonFrame>,
     }
 
     pub struct Kernel {

@@ -48,6 +48,7 @@ impl<'a> Glossary<'a> {
         let loading = threads().flat_map(|thread| &thread.loading);
         self.add_kernels(kernels.chain(&failure.facts.code).chain(loading));
         self.entries.device_fault.clone_from(&failure.device_fault);
+        self.entries.model.clone_from(&failure.model);
 
         let mut seen = HashSet::new();
         let in_calls = failure.calls().flat_map(|call| &call.python_stack);

@@ -30,6 +30,7 @@ mod facts;
 mod failure;
 mod glossary;
 pub mod journal;
+mod model;
 mod own_frames;
 mod process;
 #[cfg(feature = "cli")]
@@ -46,6 +47,7 @@ pub use device_fault::*;
 pub use diagnosis::*;
 pub use facts::*;
 pub use failure::*;
+pub use model::*;
 pub use own_frames::{KeyFrames, OwnFrames};
 pub use process::*;
 pub use system::*;

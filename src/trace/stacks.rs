@@ -14,6 +14,6 @@ impl Failure {
     }
 
     pub fn launch_frames(&self) -> impl Iterator<Item = &PythonFrame> {
-        self.suspects.iter().flat_map(|launch| &launch.python_stack)
+        (self.suspects.iter()).flat_map(|it| it.python_stack.iter().chain(&it.forward_stack))
     }
 }

@@ -12,6 +12,8 @@ use crate::trace::{ErrorCode, Failure, Trigger, environment};
 pub struct Incident {
     pub failure: Failure,
     pub site: CallSite,
+    /// The exact suspect's launch is still on the stack of the thread that publishes this.
+    pub is_in_launch: bool,
 }
 
 impl Incident {
@@ -39,6 +41,7 @@ impl Incident {
                 ..Failure::default()
             },
             site,
+            is_in_launch: false,
         }
     }
 

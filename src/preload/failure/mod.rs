@@ -13,6 +13,7 @@ pub mod hang;
 mod incident;
 mod last_error;
 mod libraries;
+mod operation;
 pub mod outstanding;
 mod pace;
 mod peers;
@@ -128,6 +129,7 @@ pub fn fault(
             .filter(|own| suspects.include(|lane| std::ptr::eq(&**lane, own.lane), own.number));
         suspects::fill_in(suspects, &reports.state, &mut incident.failure);
         if let (Some(own), Attribution::Exact) = (own, incident.failure.attribution) {
+            incident.is_in_launch = true;
             incident.failure.suspects[0].python_stack = incident.site.python_stack().frames;
             incident.failure.facts.pointers =
                 pointers::in_launch(&reports.state, own.kernel, &own.launch, &incident.failure);

@@ -9,7 +9,7 @@ use super::libraries::Catalogue;
 use super::outstanding::{Details, FailureId};
 use super::pace::Pace;
 use super::recorded::Recorded;
-use super::{Reports, coverage, receipt};
+use super::{Reports, coverage, operation, receipt};
 use crate::cuda::{error, mask};
 use crate::preload::model::lanes::Tally;
 use crate::preload::model::startup;
@@ -140,7 +140,11 @@ impl Reporter {
         &mut self,
         reports: &Reports,
         id: FailureId,
-        Incident { mut failure, site }: Incident,
+        Incident {
+            mut failure,
+            site,
+            is_in_launch,
+        }: Incident,
     ) {
         // NVML cannot be loaded safely at exit.
         if !self.trace.process.has_ended() {
@@ -152,6 +156,9 @@ impl Reporter {
             failure.call = site.call();
         }
         name_unhooked_runtime_call(&mut failure, &users);
+        if is_in_launch {
+            operation::name_node(&mut failure);
+        }
         let kernels = failure
             .suspects
             .iter_mut()
@@ -174,7 +181,22 @@ impl Reporter {
         if let Some(log) = &reports.call_log {
             log.flush(reports);
         }
+        if is_in_launch {
+            self.add_model(reports, id);
+        }
         self.show(reports, id, is_old_news);
+    }
+
+    /// Python is asked only once the trace is on disk.
+    fn add_model(&mut self, reports: &Reports, id: FailureId) -> Option<()> {
+        let model = operation::model()?;
+        let failure = &mut self.recorded.get(id)?.failure;
+        failure.model = Some(model);
+        failure.diagnosis = diagnose::diagnose(&self.trace, failure);
+        let failure = failure.clone();
+        (self.journal.as_mut()?).add(&self.trace, (id, &failure), self.recorded.failures());
+        self.save(reports);
+        Some(())
     }
 
     fn show(&mut self, reports: &Reports, id: FailureId, is_old_news: bool) {

@@ -62,7 +62,7 @@ pub fn refused_launch(caller: &mut Caller, failed: &Failed, stream: usize, work:
             let first_sign = lock(&reports.errors).open.remove(|_, it| it.id == id).pop();
             let mut incident = (first_sign.and_then(|details| details.unwritten))
                 .unwrap_or_else(|| facts::incident(caller, Trigger::FailedLaunch, failed, site));
-            let Incident { failure, site } = &mut incident;
+            let Incident { failure, site, .. } = &mut incident;
             failure.trigger = Trigger::FailedLaunch;
             if let Some(((kernel, function), launch)) = kernel {
                 failure.suspects = vec![suspects::refused(

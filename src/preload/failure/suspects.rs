@@ -228,6 +228,8 @@ fn described(kernel: &Launchable, shape: Shape, stack: PythonStack, launch: Laun
         grid: shape.grid,
         block: shape.block,
         shared_bytes: shape.shared_bytes,
+        autograd_node: stack.origin.class(),
+        forward_stack: stack.forward_frames(),
         python_stack: stack.frames,
         python_stack_from_waiting_thread: stack.from_waiting_thread,
         ..launch

@@ -5,6 +5,7 @@
 //! version of every function, and [`table`] says what the words mean. A stub in front of it names
 //! the hook and the real function in vector registers, which none of these functions uses.
 
+mod autograd;
 mod dlclose;
 mod dlsym;
 mod entry;

@@ -49,6 +49,7 @@ fn examine(object: Object) {
     let Some(symbols) = object.symbols().filter(|_| guard::is_tracing()) else {
         return;
     };
+    super::autograd::watch(object, &symbols);
     let is_driver = symbols.soname() == Some(resolve::DRIVER_SONAME);
     let mut could_load_the_driver = false;
     for import in symbols.imports(FIRST_LETTERS) {

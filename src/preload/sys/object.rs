@@ -3,6 +3,8 @@
 //! Asking the loader instead would overwrite the program's `dlerror`, take the loader's main lock,
 //! and could run constructors early.
 
+mod calls;
+
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;

@@ -6,6 +6,7 @@
 pub mod forms;
 mod identity;
 mod ids;
+mod model;
 mod names;
 pub mod paths;
 #[cfg(test)]
@@ -68,6 +69,8 @@ impl Field {
             (_, "version" | "python_version" | "release" | "kernel_module" | "os") => Self::Version,
             ("threads", "name") => Self::Prose,
             (_, "name" | "mangled" | "function" | "kernel") => Self::Code,
+            (_, "module_path" | "module_class" | "operation" | "autograd_node") => Self::Code,
+            ("tensors", "dtype" | "device") | ("bound", "counts") => Self::Fixed,
             _ if MASKS.contains(&key) => Self::Mask,
             _ if FOLDER_LISTS.contains(&key) => Self::FolderList,
             _ => Self::Prose,

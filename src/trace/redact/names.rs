@@ -89,7 +89,7 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
             "recent_calls" if private_kernel("kernel") => {
                 alias_fields(record, &["kernel"], "kernel", scrubber)
             }
-            "python_stack" | "test" if !is_public_file(text(record, "file")) => {
+            "python_stack" | "forward_stack" | "test" if !is_public_file(text(record, "file")) => {
                 alias_fields(record, &["function"], "function", scrubber)
             }
             "native_stack" if !is_public_file(text(record, "library")) => {
@@ -109,6 +109,7 @@ pub fn alias_private(trace: &mut Value, scrubber: &mut Scrubber) {
                     }
                 }
             }
+            "model" | "tensors" | "suspects" => super::model::alias_private(key, record, scrubber),
             "threads" => alias_fields(record, &["name"], "thread", scrubber),
             _ => {}
         }

@@ -66,6 +66,7 @@ impl<'a> Copier<'a> {
             diagnosis: self.diagnosis(&failure.diagnosis),
             facts,
             device_fault: (failure.device_fault.as_ref()).map(|fault| self.device_fault(fault)),
+            model: failure.model.as_ref().map(|model| self.model(model)),
             test: failure.test.as_ref().map(|test| Test {
                 file: self.path(&test.file),
                 function: self.name(&test.function),
@@ -188,6 +189,17 @@ impl<'a> Copier<'a> {
         }
     }
 
+    fn model(&mut self, model: &'a Model) -> Model {
+        Model {
+            module_path: self.name(&model.module_path),
+            module_class: self.name(&model.module_class),
+            operation: self.name(&model.operation),
+            tensors: self.list(&model.tensors, Self::plain),
+            bound: model.bound.clone(),
+            ..*model
+        }
+    }
+
     fn hang(&mut self, hang: &'a Hang) -> Hang {
         let mut threads = Vec::from_iter(&hang.threads);
         if threads.len() > self.limits.threads {
@@ -214,6 +226,8 @@ impl<'a> Copier<'a> {
         Launch {
             kernel: self.kernel(&launch.kernel),
             python_stack: self.python_stack(&launch.python_stack, frames, part),
+            autograd_node: launch.autograd_node.as_ref().map(|it| self.name(it)),
+            forward_stack: self.python_stack(&launch.forward_stack, frames, part),
             ..*launch
         }
     }

@@ -1,15 +1,15 @@
 //! The exception that a thread is handling, and the one that the program dies of.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::interpreter::{self, Interpreter, symbol};
+use super::api::{self, Api, Method, PyObject};
+use super::interpreter::{self, Interpreter};
 use super::readers::Unchecked;
 use crate::preload::sys::guard;
-use crate::preload::sys::sync::Leaked;
 use crate::python::Memory;
 use crate::survival::{Exception, Uncaught};
 
@@ -47,55 +47,6 @@ pub fn uncaught() -> Option<&'static Uncaught> {
     UNCAUGHT.get()
 }
 
-type PyObject = *mut c_void;
-
-/// A `PyMethodDef`.
-#[repr(C)]
-struct Method {
-    name: *const c_char,
-    function: extern "C" fn(PyObject, PyObject) -> PyObject,
-    flags: c_int,
-    help: *const c_char,
-}
-
-/// Functions of the stable ABI. All but the first need the GIL.
-struct Api {
-    add_pending_call: unsafe extern "C" fn(extern "C" fn(PyObject) -> c_int, PyObject) -> c_int,
-    from_sys: unsafe extern "C" fn(*const c_char) -> PyObject,
-    from_dictionary: unsafe extern "C" fn(PyObject, *const c_char) -> PyObject,
-    new_function: unsafe extern "C" fn(*const Method, PyObject, PyObject) -> PyObject,
-    call_method: unsafe extern "C" fn(PyObject, *const c_char, *const c_char, ...) -> PyObject,
-    is_subclass: unsafe extern "C" fn(PyObject, PyObject) -> c_int,
-    base_exception: &'static usize,
-    cause: unsafe extern "C" fn(PyObject) -> PyObject,
-    context: unsafe extern "C" fn(PyObject) -> PyObject,
-    keep: unsafe extern "C" fn(PyObject),
-    release: unsafe extern "C" fn(PyObject),
-    clear_error: unsafe extern "C" fn(),
-}
-
-static API: Leaked<Api> = Leaked::new();
-
-fn find_api() -> Option<Api> {
-    // SAFETY: the fields have these symbols' types.
-    unsafe {
-        Some(Api {
-            add_pending_call: symbol(c"Py_AddPendingCall")?,
-            from_sys: symbol(c"PySys_GetObject")?,
-            from_dictionary: symbol(c"PyDict_GetItemString")?,
-            new_function: symbol(c"PyCFunction_NewEx")?,
-            call_method: symbol(c"PyObject_CallMethod")?,
-            is_subclass: symbol(c"PyErr_GivenExceptionMatches")?,
-            base_exception: symbol(c"PyExc_BaseException")?,
-            cause: symbol(c"PyException_GetCause")?,
-            context: symbol(c"PyException_GetContext")?,
-            keep: symbol(c"Py_IncRef")?,
-            release: symbol(c"Py_DecRef")?,
-            clear_error: symbol(c"PyErr_Clear")?,
-        })
-    }
-}
-
 /// Asks the main thread to add an exit handler of ours, when it next runs Python code. The
 /// exception is gone by the time that the C library's exit handlers run.
 pub fn watch_for_uncaught() {
@@ -103,14 +54,13 @@ pub fn watch_for_uncaught() {
     if !interpreter::find().is_some_and(Interpreter::is_running) || HAS_ASKED.swap(true, Relaxed) {
         return;
     }
-    if let Some(api) = find_api() {
+    if let Some(api) = api::find() {
         // SAFETY: any thread may call this while the interpreter runs, without the GIL.
-        unsafe { (API.offer(api).0.add_pending_call)(add_exit_handler, null_mut()) };
+        unsafe { (api.add_pending_call)(add_exit_handler, null_mut()) };
     }
 }
 
-/// Importing `atexit` would run Python code, and with it signal handlers. Every framework has
-/// imported it already.
+/// Every framework has imported `atexit` already.
 extern "C" fn add_exit_handler(_: PyObject) -> c_int {
     const TAKES_NO_ARGUMENTS: c_int = 4;
     const HANDLER: &Method = &Method {
@@ -119,16 +69,10 @@ extern "C" fn add_exit_handler(_: PyObject) -> c_int {
         flags: TAKES_NO_ARGUMENTS,
         help: ptr::null(),
     };
-    let Some(api) = API.get() else { return 0 };
-    // SAFETY: a pending call holds the GIL, with no exception set. Each new reference is released,
-    // and the look-ups take any object.
+    let Some(api) = api::found() else { return 0 };
+    // SAFETY: a pending call holds the GIL, with no exception set. Each new reference is released.
     unsafe {
-        let modules = (api.from_sys)(c"modules".as_ptr());
-        let atexit = match modules.is_null() {
-            true => null_mut(),
-            false => (api.from_dictionary)(modules, c"atexit".as_ptr()),
-        };
-        if !atexit.is_null() {
+        if let Some(atexit) = api.loaded_module(c"atexit") {
             let handler = (api.new_function)(HANDLER, null_mut(), null_mut());
             let (name, format) = (c"register".as_ptr(), c"(O)".as_ptr());
             (api.release)((api.call_method)(atexit, name, format, handler));
@@ -140,7 +84,7 @@ extern "C" fn add_exit_handler(_: PyObject) -> c_int {
 }
 
 extern "C" fn at_exit(_: PyObject, _: PyObject) -> PyObject {
-    let (Some(api), Some(python)) = (API.get(), interpreter::find()) else {
+    let (Some(api), Some(python)) = (api::found(), interpreter::find()) else {
         return null_mut();
     };
     // SAFETY: Python calls its exit handlers with the GIL held.

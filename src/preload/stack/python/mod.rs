@@ -4,10 +4,12 @@
 //! and lines are copied the first time that a position is seen, so a [`StackId`] outlives the code
 //! that it came from, and stays good in a forked child.
 
+mod api;
 pub mod exceptions;
 mod interner;
 mod interpreter;
 mod lifetimes;
+pub mod question;
 mod readers;
 mod tables;
 mod threads;
@@ -19,6 +21,7 @@ use interpreter::Interpreter;
 use readers::Unchecked;
 use waiting::Waiting;
 
+use super::autograd::{Origin, Torch};
 use crate::python::frames::{self, Callers, Position};
 use crate::survival::PythonState;
 use crate::trace::PythonFrame;
@@ -28,7 +31,7 @@ const DEEPEST_WALK: usize = 1 << 20;
 
 /// A stack that can be resolved at any later time. The default is no stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct StackId(u32);
+pub struct StackId(u32, Origin);
 
 impl StackId {
     const FROM_WAITING_THREAD: u32 = 1 << 31;
@@ -38,11 +41,11 @@ impl StackId {
     }
 
     fn own(node: tables::Node) -> Self {
-        Self(node.0)
+        Self(node.0, Origin::default())
     }
 
     fn of_waiting_thread(node: tables::Node) -> Self {
-        Self(node.0 | Self::FROM_WAITING_THREAD)
+        Self(node.0 | Self::FROM_WAITING_THREAD, Origin::default())
     }
 }
 
@@ -51,6 +54,14 @@ pub struct PythonStack {
     /// Innermost last. Where frames were left out there is one whose file is `...`.
     pub frames: Vec<PythonFrame>,
     pub from_waiting_thread: bool,
+    pub origin: Origin,
+}
+
+impl PythonStack {
+    /// In PyTorch's backward pass, the stack that made the running node.
+    pub fn forward_frames(&self) -> Vec<PythonFrame> {
+        tables::frames(tables::Node(self.origin.stack()))
+    }
 }
 
 /// One thread's means of capturing its stacks. It holds no memory until it meets Python.
@@ -83,6 +94,17 @@ impl Walker {
         }
     }
 
+    /// The calling thread is making the autograd node with this number. Only its own frames count.
+    pub fn note_node(&mut self, torch: &'static Torch, number: u64) {
+        if self.caches.is_none() && !interpreter::is_absent() {
+            self.look_for_python();
+        }
+        if let Some(caches) = self.caches.as_mut().filter(|it| it.python.is_running()) {
+            let own = caches.own_frames(caches.python.this_thread());
+            torch.remember(number, own.unwrap_or(tables::Node::ROOT).0);
+        }
+    }
+
     #[cold]
     fn look_for_python(&mut self) {
         self.caches = interpreter::find().map(|python| {
@@ -107,20 +129,27 @@ impl Caches {
         if !python.is_running() {
             return self.capture_at_exit(python, thread);
         }
-        if thread != 0 {
-            // SAFETY: only this thread changes its own frames, and it is here. The interpreter
-            // frees them under a thread only after it stops running.
-            let mut memory = unsafe { Unchecked::new() };
-            let node = self.in_same_loop(python, &mut memory, thread);
-            if let Some(node) = node.or_else(|| self.walk(python, &mut memory, thread)) {
-                if self.waiting.is_some() {
-                    return self.under_waiting_thread(node);
-                }
+        let StackId(stack, _) = match self.own_frames(thread) {
+            Some(node) if self.waiting.is_none() => {
                 waiting::note_launcher(thread);
-                return StackId::own(node);
+                StackId::own(node)
             }
+            own => self.under_waiting_thread(own.unwrap_or(tables::Node::ROOT)),
+        };
+        StackId(stack, Origin::of_this_thread())
+    }
+
+    /// `thread` is the caller's state, or 0, and the interpreter is running.
+    #[inline(always)]
+    fn own_frames(&mut self, thread: usize) -> Option<tables::Node> {
+        if thread == 0 {
+            return None;
         }
-        self.under_waiting_thread(tables::Node::ROOT)
+        // SAFETY: only this thread changes its own frames, and it is here. The interpreter frees
+        // them under a thread only after it stops running.
+        let mut memory = unsafe { Unchecked::new() };
+        let node = self.in_same_loop(self.python, &mut memory, thread);
+        node.or_else(|| self.walk(self.python, &mut memory, thread))
     }
 
     /// A worker has frames of its `own` in a hook, a custom function or a compiled backward pass,
@@ -190,12 +219,13 @@ pub fn resolve(id: StackId) -> PythonStack {
     PythonStack {
         from_waiting_thread: id.0 & StackId::FROM_WAITING_THREAD != 0 && !frames.is_empty(),
         frames,
+        origin: id.1,
     }
 }
 
 /// The calling thread's state, given the stack that it has just captured.
 pub fn state(stack: StackId) -> PythonState {
-    if stack == StackId::default() || stack.is_of_waiting_thread() {
+    if stack.0 == 0 || stack.is_of_waiting_thread() {
         return PythonState::default();
     }
     let outermost = tables::outermost(tables::Node(stack.0));
@@ -219,6 +249,7 @@ pub fn current() -> PythonStack {
     let mut stack = resolve(waiting.map(StackId::of_waiting_thread).unwrap_or_default());
     let own = threads::own_stack(python, python.this_thread()).unwrap_or_default();
     stack.frames.extend(threads::describe(python, &own));
+    stack.origin = Origin::of_this_thread();
     stack
 }
 

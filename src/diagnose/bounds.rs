@@ -1,0 +1,121 @@
+//! Puts a failed check of an index in the model's terms: a table's rows, or a loss's classes.
+
+use super::case::Case;
+use super::checks::Family;
+use super::words::{count, number};
+use super::{device_fault, words};
+use crate::trace::{Bound, Counted, Model};
+
+/// The summary and the fix. Nothing unless the check that failed is of the kind that the operation
+/// makes on its indices: one operation launches several kernels.
+pub fn explain(case: &Case, failed: &Family) -> Option<(String, String)> {
+    let model = case.failure.model.as_ref()?;
+    let bound = model.bound.as_ref()?;
+    let agrees = match bound.counts {
+        Counted::Classes => failed.part == "loss",
+        _ => matches!(failed.part, "embedding" | "gather or scatter" | "indexing"),
+    };
+    let kernel = &case.culprit().filter(|_| agrees)?.kernel;
+    let place = match model.module_path.as_str() {
+        "" => device_fault::kernel_name(case).unwrap_or_else(|| words::short_name(kernel)),
+        path => path.into(),
+    };
+    let size = number(bound.size);
+    Some(match bound.counts {
+        Counted::Rows => {
+            // A layer of the user's own may hold more than the table.
+            let is_table = model.is_framework_class && !model.module_path.is_empty();
+            let owner = if is_table { "which" } else { "whose table" };
+            let rows = count(bound.size, "row");
+            (
+                format!("an index was out of range in {place}, {owner} has {rows}"),
+                table_fix(model, bound),
+            )
+        }
+        Counted::Classes => (
+            format!("a label was out of range in {place}, where the number of classes is {size}"),
+            format!(
+                "check that every label is at least 0 and below {size}, or is the ignored index; \
+                 if the data has more classes (detection models count the background too), \
+                 widen the last layer"
+            ),
+        ),
+        Counted::Elements => (
+            format!(
+                "an index was out of range in {place}, where dimension {} has size {size}",
+                bound.dimension
+            ),
+            format!(
+                "check the smallest and largest index against {size}, \
+                 the size of the indexed dimension"
+            ),
+        ),
+    })
+}
+
+/// Nothing but its name says what a table holds, so the advice on positions stays a condition.
+fn table_fix(model: &Model, bound: &Bound) -> String {
+    let ids = model.tensors.iter().find(|it| it.dtype.starts_with("int"));
+    let rows = number(bound.size);
+    match ids.and_then(|ids| ids.shape.last()) {
+        Some(&length) if length > bound.size => format!(
+            "if this table holds positions, the sequence ({}) is longer than the model allows \
+             ({rows}); if not, check that every id is at least 0 and below {rows}",
+            number(length)
+        ),
+        _ => format!(
+            "check that every id is at least 0 and below {rows}: a tokenizer's vocabulary, with \
+             any added tokens, must fit the table, and so must positions with their offset"
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::fixtures::*;
+    use crate::trace::{Bound, Counted, Diagnosis, Model, Tensor};
+
+    fn verdict(kernel: &str, counts: Counted, length: u64) -> Diagnosis {
+        let mut scene = Scene::launch(710, named(kernel));
+        scene.failure.model = Some(Model {
+            module_path: "body.part".into(),
+            is_framework_class: true,
+            tensors: vec![Tensor {
+                shape: vec![100, length],
+                dtype: "int64".into(),
+                ..Tensor::default()
+            }],
+            bound: Some(Bound {
+                counts,
+                dimension: 1,
+                size: 32,
+            }),
+            ..Model::default()
+        });
+        scene.verdict()
+    }
+
+    #[test]
+    fn only_a_sequence_longer_than_the_table_is_called_too_long() {
+        let fix = |length| verdict("indexSelectLargeIndex", Counted::Rows, length).fix;
+        assert!(fix(33).contains("the sequence (33) is longer than the model allows (32)"));
+        assert!(fix(32).contains("vocabulary") && !fix(32).contains("longer"));
+    }
+
+    #[test]
+    fn a_bound_is_used_only_for_the_kernel_that_checks_it() {
+        for (kernel, counts, is_used) in [
+            ("nll_loss_forward", Counted::Classes, true),
+            ("softmax_warp_forward", Counted::Classes, false),
+            ("indexSelectLargeIndex", Counted::Classes, false),
+            ("nll_loss_forward", Counted::Rows, false),
+            ("vectorized_gather_kernel", Counted::Rows, true),
+            ("index_elementwise_kernel", Counted::Elements, true),
+            ("fused_embedding_nll_loss", Counted::Rows, false),
+        ] {
+            let Diagnosis { summary, fix, .. } = verdict(kernel, counts, 8);
+            let told = [summary.contains("body.part"), fix.contains("32")];
+            assert_eq!(told, [is_used; 2], "{kernel}: {summary}; {fix}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The functions of Python's stable ABI that cudatrace calls.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use super::interpreter::symbol;
+use crate::preload::sys::sync::Leaked;
+
+pub type PyObject = *mut c_void;
+
+/// A `PyMethodDef`.
+#[repr(C)]
+pub struct Method {
+    pub name: *const c_char,
+    pub function: extern "C" fn(PyObject, PyObject) -> PyObject,
+    pub flags: c_int,
+    pub help: *const c_char,
+}
+
+/// All but the first three need the GIL. Those that wait for it can unwind: a finalising
+/// interpreter ends such a thread with `pthread_exit`.
+pub struct Api {
+    pub add_pending_call: unsafe extern "C" fn(extern "C" fn(PyObject) -> c_int, PyObject) -> c_int,
+    pub holds_gil: extern "C" fn() -> c_int,
+    pub take_gil: unsafe extern "C-unwind" fn() -> c_int,
+    pub give_gil: unsafe extern "C-unwind" fn(c_int),
+    pub from_sys: unsafe extern "C" fn(*const c_char) -> PyObject,
+    pub from_dictionary: unsafe extern "C" fn(PyObject, *const c_char) -> PyObject,
+    pub new_dictionary: unsafe extern "C" fn() -> PyObject,
+    pub new_function: unsafe extern "C" fn(*const Method, PyObject, PyObject) -> PyObject,
+    pub call_method:
+        unsafe extern "C-unwind" fn(PyObject, *const c_char, *const c_char, ...) -> PyObject,
+    pub is_subclass: unsafe extern "C" fn(PyObject, PyObject) -> c_int,
+    pub is_true: unsafe extern "C" fn(PyObject) -> c_int,
+    pub bytes: unsafe extern "C" fn(PyObject) -> *const c_char,
+    pub base_exception: &'static usize,
+    pub cause: unsafe extern "C" fn(PyObject) -> PyObject,
+    pub context: unsafe extern "C" fn(PyObject) -> PyObject,
+    pub keep: unsafe extern "C" fn(PyObject),
+    pub release: unsafe extern "C" fn(PyObject),
+    pub clear_error: unsafe extern "C" fn(),
+}
+
+static API: Leaked<Api> = Leaked::new();
+
+/// What [`find`] has found, without asking the loader.
+pub fn found() -> Option<&'static Api> {
+    API.get()
+}
+
+pub fn find() -> Option<&'static Api> {
+    found().or_else(|| Some(API.offer(look_up()?).0))
+}
+
+fn look_up() -> Option<Api> {
+    // SAFETY: the fields have these symbols' types.
+    unsafe {
+        Some(Api {
+            add_pending_call: symbol(c"Py_AddPendingCall")?,
+            // Outside the stable ABI, but in every version.
+            holds_gil: symbol(c"PyGILState_Check")?,
+            take_gil: symbol(c"PyGILState_Ensure")?,
+            give_gil: symbol(c"PyGILState_Release")?,
+            from_sys: symbol(c"PySys_GetObject")?,
+            from_dictionary: symbol(c"PyDict_GetItemString")?,
+            new_dictionary: symbol(c"PyDict_New")?,
+            new_function: symbol(c"PyCFunction_NewEx")?,
+            call_method: symbol(c"PyObject_CallMethod")?,
+            is_subclass: symbol(c"PyErr_GivenExceptionMatches")?,
+            is_true: symbol(c"PyObject_IsTrue")?,
+            bytes: symbol(c"PyBytes_AsString")?,
+            base_exception: symbol(c"PyExc_BaseException")?,
+            cause: symbol(c"PyException_GetCause")?,
+            context: symbol(c"PyException_GetContext")?,
+            keep: symbol(c"Py_IncRef")?,
+            release: symbol(c"Py_DecRef")?,
+            clear_error: symbol(c"PyErr_Clear")?,
+        })
+    }
+}
+
+impl Api {
+    /// A borrowed reference to a module that the program has imported. Importing one would run the
+    /// program's import hooks and signal handlers.
+    ///
+    /// # Safety
+    /// The thread holds the GIL.
+    pub unsafe fn loaded_module(&self, name: &CStr) -> Option<PyObject> {
+        // SAFETY: the look-ups take any object.
+        let module = unsafe {
+            match (self.from_sys)(c"modules".as_ptr()) {
+                modules if modules.is_null() => null_mut(),
+                modules => (self.from_dictionary)(modules, name.as_ptr()),
+            }
+        };
+        (!module.is_null()).then_some(module)
+    }
+}

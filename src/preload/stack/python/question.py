@@ -1,0 +1,19 @@
+"""Runs one of cudatrace's questions inside the traced program. See question.rs.
+
+This file imports nothing, because the program may have hooked `__import__`.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def run(sys: "Any", source: str, thread: int) -> bytes:
+    def loaded_module(name: str, *_: object) -> "Any":
+        return sys.modules[name]
+
+    builtins = {**vars(loaded_module("builtins")), "__import__": loaded_module}
+    names: dict[str, Any] = {"__builtins__": builtins, "__name__": "cudatrace"}
+    exec(source, names)  # noqa: S102
+    answer = names["answer"](sys._current_frames()[thread])
+    return bytes(loaded_module("json").dumps(answer), "ascii")

@@ -1,0 +1,154 @@
+//! Asks the interpreter a question about the calling thread, by running a little Python.
+//!
+//! The caller may hold a lock that the GIL's holder wants, so it never waits for the GIL. A thread
+//! of ours does, and the caller waits for that thread with a time-out.
+//!
+//! A question is a Python file that defines `answer(frame)`. It is given the caller's innermost
+//! frame, and returns anything that JSON can hold. It can import only modules that are loaded
+//! already, and must run none of the program's code.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::api::{self, Api, PyObject};
+use super::interpreter::{self, Interpreter};
+use crate::preload::sys::clock;
+use crate::preload::sys::guard::BlockedSignals;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const RUNNER: &str = include_str!("question.py");
+
+/// The process in which a question is open, or 0. While one is stuck, another would be too.
+static OPEN_IN: AtomicU32 = AtomicU32::new(0);
+
+struct Question {
+    python: &'static Interpreter,
+    api: &'static Api,
+    runner: CString,
+    source: CString,
+    asker: libc::pthread_t,
+    answer: OnceLock<Option<Vec<u8>>>,
+}
+
+/// Nothing if the question raises, this thread has no frames, or the GIL cannot be had in time.
+pub fn ask<Answer: DeserializeOwned>(source: &str) -> Option<Answer> {
+    let python = interpreter::find().filter(|it| it.is_running() && it.this_thread() != 0)?;
+    let api = api::find().filter(|api| (api.holds_gil)() == 0)?;
+    let question = Arc::new(Question {
+        python,
+        api,
+        runner: CString::new(RUNNER).ok()?,
+        source: CString::new(source).ok()?,
+        // SAFETY: the call has no preconditions.
+        asker: unsafe { libc::pthread_self() },
+        answer: OnceLock::new(),
+    });
+    if OPEN_IN.swap(std::process::id(), SeqCst) == std::process::id() {
+        return None;
+    }
+    start_thread(question.clone());
+    clock::poll(PATIENCE, || question.answer.get());
+    // Settling it tells a thread that is late to leave our frames alone.
+    serde_json::from_slice(question.answer.get_or_init(|| None).as_ref()?).ok()
+}
+
+/// Not one of `std`'s threads, which abort the process when `pthread_exit` unwinds them.
+fn start_thread(question: Arc<Question>) {
+    type Start = extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+    // The new thread inherits the mask, so the program's signals never go to it.
+    let _blocked = BlockedSignals::all();
+    let (mut thread, question) = (0, Arc::into_raw(question));
+    // SAFETY: the two ABIs differ only in unwinding, which glibc allows here. The reference goes to
+    // the new thread, or comes back if there is none.
+    unsafe {
+        let start = std::mem::transmute::<Start, extern "C" fn(*mut c_void) -> *mut c_void>(serve);
+        match libc::pthread_create(&mut thread, null(), start, question.cast_mut().cast()) {
+            0 => drop(libc::pthread_detach(thread)),
+            _ => Arc::from_raw(question).close(None),
+        }
+    }
+}
+
+extern "C-unwind" fn serve(question: *mut c_void) -> *mut c_void {
+    // SAFETY: `start_thread` gave this thread the reference.
+    let question = unsafe { Arc::from_raw(question.cast_const().cast::<Question>()) };
+    let mut answer = None;
+    if question.python.is_running() {
+        // SAFETY: any thread may take the GIL while the interpreter runs.
+        unsafe {
+            let state: c_int = (question.api.take_gil)();
+            if question.answer.get().is_none() {
+                answer = without_collections(question.api, || question.run());
+            }
+            (question.api.give_gil)(state);
+        }
+    }
+    question.close(answer);
+    null_mut()
+}
+
+impl Question {
+    fn close(&self, answer: Option<Vec<u8>>) {
+        OPEN_IN.store(0, SeqCst);
+        let _ = self.answer.set(answer);
+    }
+
+    /// # Safety
+    /// The thread holds the GIL.
+    unsafe fn run(&self) -> Option<Vec<u8>> {
+        let api = self.api;
+        // SAFETY: each format matches its arguments. A call fails on a null object, and releasing
+        // one does nothing.
+        unsafe {
+            let (builtins, sys) = (api.loaded_module(c"builtins")?, api.loaded_module(c"sys")?);
+            let names = Some((api.new_dictionary)()).filter(|it| !it.is_null())?;
+            let (exec, runner) = (c"exec".as_ptr(), self.runner.as_ptr());
+            (api.release)((api.call_method)(
+                builtins,
+                exec,
+                c"sO".as_ptr(),
+                runner,
+                names,
+            ));
+            (api.clear_error)();
+            let run = (api.from_dictionary)(names, c"run".as_ptr());
+            let (call, source) = (c"__call__".as_ptr(), self.source.as_ptr());
+            let json = (api.call_method)(run, call, c"Osk".as_ptr(), sys, source, self.asker);
+            let text = (!json.is_null()).then(|| (api.bytes)(json));
+            let text = text.filter(|text| !text.is_null());
+            let answer = text.map(|text| CStr::from_ptr(text).to_bytes().to_vec());
+            (api.clear_error)();
+            (api.release)(json);
+            (api.release)(names);
+            answer
+        }
+    }
+}
+
+/// A collection would run the program's finalisers on our thread.
+///
+/// # Safety
+/// The thread holds the GIL.
+unsafe fn without_collections<T>(api: &Api, work: impl FnOnce() -> T) -> T {
+    // SAFETY: these functions take no arguments, and each result is released.
+    unsafe {
+        let call = |gc: PyObject, name: &CStr| {
+            let result = (api.call_method)(gc, name.as_ptr(), null());
+            let is_true = !result.is_null() && (api.is_true)(result) == 1;
+            (api.release)(result);
+            (api.clear_error)();
+            is_true
+        };
+        let gc = (api.loaded_module(c"gc")).filter(|gc| call(*gc, c"isenabled"));
+        gc.map(|gc| call(gc, c"disable"));
+        let result = work();
+        gc.map(|gc| call(gc, c"enable"));
+        result
+    }
+}

@@ -1,0 +1,88 @@
+//! The rows that speak of the program's model: its module, its tensors and its forward pass.
+
+use super::location::{self, python_line};
+use super::rows::{Rows, exact_launch};
+use super::text::clip;
+use crate::python::paths::Engine;
+use crate::trace::{Failure, KeyFrames, Launch, Model, Tensor};
+
+const MOST_TENSORS: usize = 6;
+const MOST_DIMENSIONS: usize = 12;
+const LONGEST_NAME: usize = 120;
+const ANOMALY_MODE: &str =
+    "not known: torch.autograd.set_detect_anomaly(True) gives it, with cudatrace in sync mode";
+
+pub fn add(rows: &mut Rows, failure: &Failure) {
+    if let Some(launch) = exact_launch(failure) {
+        rows.add("node", launch.autograd_node.as_deref().map(node));
+        rows.add("forward", location::forward(launch));
+    }
+    let mut backward = failure
+        .suspects
+        .iter()
+        .filter(|it| is_backward(it))
+        .peekable();
+    if backward.peek().is_some() && backward.all(lacks_forward_line) && !failure.is_hang() {
+        rows.add("forward", [ANOMALY_MODE.into()]);
+    }
+    if let Some(model) = &failure.model {
+        module(rows, model, failure.device);
+    }
+}
+
+/// Such as `TanhBackward0 of model.py:12 in forward`, which tells more than `loss.backward()` does.
+pub fn origin(launch: &Launch) -> Option<String> {
+    let line = KeyFrames::of(&launch.forward_stack).line_that_matters(python_line)?;
+    Some(format!(
+        "{} of {line}",
+        node(launch.autograd_node.as_ref()?)
+    ))
+}
+
+fn node(class: &str) -> String {
+    match class {
+        "PyNode" => "a custom function's backward".into(),
+        _ => clip(class, LONGEST_NAME),
+    }
+}
+
+fn is_backward(launch: &Launch) -> bool {
+    let mut frames = launch.python_stack.iter();
+    launch.autograd_node.is_some()
+        || frames.any(|it| Engine::TorchAutograd.is_awaited_in(&it.file, &it.function))
+}
+
+/// The node that adds up a parameter's gradient belongs to no forward operation.
+fn lacks_forward_line(launch: &Launch) -> bool {
+    launch.forward_stack.is_empty() && launch.autograd_node.as_deref() != Some("AccumulateGrad")
+}
+
+fn module(rows: &mut Rows, model: &Model, device: Option<u32>) {
+    let usual_device = device.map(|ordinal| format!("cuda:{ordinal}"));
+    let shown = model.tensors.iter().take(MOST_TENSORS);
+    let mut tensors = Vec::from_iter(shown.map(|it| tensor(it, usual_device.as_deref())));
+    if let more @ 1.. = model.tensors.len() - tensors.len() {
+        tensors.push(format!("and {more} more"));
+    }
+    let tensors = tensors.join(", ");
+    let [path, class] = [&model.module_path, &model.module_class].map(|it| clip(it, LONGEST_NAME));
+    let module = match (path.is_empty(), class.is_empty()) {
+        (_, true) => return rows.add("tensors", [tensors]),
+        (true, _) => class,
+        _ => format!("{path} ({class})"),
+    };
+    let colon = if tensors.is_empty() { "" } else { ": " };
+    rows.add("module", [format!("{module}{colon}{tensors}")]);
+}
+
+fn tensor(tensor: &Tensor, usual_device: Option<&str>) -> String {
+    let mut sizes = Vec::from_iter((tensor.shape.iter().take(MOST_DIMENSIONS)).map(u64::to_string));
+    sizes.extend((tensor.shape.len() > MOST_DIMENSIONS).then(|| "...".into()));
+    let [name, dtype, device] =
+        [&tensor.name, &tensor.dtype, &tensor.device].map(|it| clip(it, LONGEST_NAME));
+    let place = match usual_device == Some(&device) {
+        true => String::new(),
+        false => format!(" on {device}"),
+    };
+    format!("{name} {dtype} ({}){place}", sizes.join(", "))
+}

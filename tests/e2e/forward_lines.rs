@@ -1,0 +1,104 @@
+//! A launch of PyTorch's backward pass is linked to its node and its forward line.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const GRAPHS: &str = "torch_random_graphs.py";
+const ELEMENTWISE: &str = "torch_elementwise_training.py";
+const TRAINING: &str = "torch_training_step.py";
+
+fn faulting(kernel: &str) -> Sim {
+    (Sim::new().device(Device::sm(75))).fault(Fault::kernel(kernel).code(716))
+}
+
+fn places(stack: &Value) -> Value {
+    let place = |it: &Value| json!([text(&it["file"]).rsplit('/').next(), it["line"]]);
+    items(stack).iter().map(place).collect()
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn every_forward_stack_is_anomaly_modes() {
+    let Some(job) = rig::torch_2_11(GRAPHS) else {
+        return;
+    };
+    let job = job.args(["0", "16"]).sim(faulting("erfinv"));
+    let run = job.under_run(&["--mode", "async", "--no-redact"]);
+    let nodes: Value = serde_json::from_str(&run.read("nodes.txt")).unwrap();
+    let failure = run.failure();
+    assert_eq!(failure["shortened"], json!([]));
+
+    let (mut judged, mut with_line) = (0, 0);
+    for launch in items(&failure["suspects"]) {
+        let caller = items(&launch["python_stack"]).last();
+        let Some(hook) = caller.filter(|frame| frame["file"] == "node.py") else {
+            continue;
+        };
+        let node = &nodes[hook["line"].as_u64().unwrap() as usize - 1];
+        let name = text(&node["name"]).trim_start_matches("torch::autograd::");
+        let is_custom = ["DoubleBackward", "CheckpointFunctionBackward"].contains(&name);
+        assert_eq!(
+            launch["autograd_node"],
+            if is_custom { "PyNode" } else { name }
+        );
+        judged += 1;
+        if !items(&launch["forward_stack"]).is_empty() {
+            assert_eq!(places(&launch["forward_stack"]), node["stack"], "{name}");
+            with_line += 1;
+        }
+    }
+    let is_backward = |launch: &&Value| {
+        launch["python_stack_from_waiting_thread"] == true
+            && items(&launch["python_stack"]).last().unwrap()["file"] != "node.py"
+    };
+    let (mut launches, mut linked) = (0, 0);
+    for launch in items(&failure["suspects"]).iter().filter(is_backward) {
+        let count = launch["count"].as_u64().unwrap();
+        launches += count;
+        linked += count * u64::from(!items(&launch["forward_stack"]).is_empty());
+    }
+    println!("with a line: {with_line} of {judged} nodes, {linked} of {launches} launches");
+    assert!(
+        judged > 300 && with_line == judged,
+        "{with_line} of {judged}"
+    );
+    assert!(linked * 10 > launches * 9, "{linked} of {launches}");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn the_report_gives_the_forward_line_in_every_mode() {
+    let Some(job) = rig::torch_2_11(ELEMENTWISE) else {
+        return;
+    };
+    let job = job.arg("1").sim(faulting("tanh_backward"));
+    let line = format!("{ELEMENTWISE}:{}", line_of(ELEMENTWISE, "tanh(").unwrap());
+    let rows = format!("  node     TanhBackward0\n  forward  {line} in <module>\n");
+    job.under_run(&[]).assert_stderr_has(&rows);
+    for mode in ["async", "markers"] {
+        let run = job.under_run(&["--mode", mode]);
+        assert!(!run.stderr.contains("anomaly"), "{run}");
+        let failure = run.failure();
+        let is_tanh = |it: &&Value| text(&it["kernel"]["name"]).contains("tanh_backward");
+        let launch = items(&failure["suspects"]).iter().find(is_tanh).unwrap();
+        assert_eq!(launch["autograd_node"], "TanhBackward0");
+        let full = Job::cudatrace(["show", "--full"]).arg(&run.trace_paths()[0]);
+        let shown = full.untraced();
+        shown.assert_stdout_has(&format!("TanhBackward0 of {line}"));
+        shown.assert_stdout_has("the forward pass of");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn an_older_pytorch_gets_the_node_and_a_suggestion() {
+    let Some(job) = rig::torch_1_11(TRAINING) else {
+        return;
+    };
+    let run = job.sim(faulting("nll_loss_backward")).preloaded();
+    let failure = run.failure();
+    assert_eq!(exact_suspect(&failure)["forward_stack"], json!([]));
+    run.assert_stderr_has("  node     NllLossBackward0\n")
+        .assert_stderr_has("set_detect_anomaly(True)");
+}

@@ -1,0 +1,172 @@
+//! A fault in `sync` mode is told in the model's terms, and asking Python for them harms nothing.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const BLOCKS: &str = "torch_six_blocks.py";
+
+fn asserting(kernel: &str, nth: u64) -> Sim {
+    (Sim::new().device(Device::sm(75))).fault(Fault::kernel(kernel).nth(nth).code(710))
+}
+
+fn fourth_block(part: &str) -> Option<Job> {
+    Some(rig::python(part, BLOCKS)?.sim(asserting("gather", 4)))
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn one_of_six_identical_blocks_is_named_without_running_the_programs_code() {
+    for job in ["torch1.11", "torch2.11"]
+        .into_iter()
+        .filter_map(fourth_block)
+    {
+        let run = job.arg("hostile").preloaded();
+        assert_eq!((run.code(), &*run.stdout), (1, ""), "{run}");
+        run.assert_stderr_has("in secret_blocks.3, where dimension 1 has size 7 (proven)")
+            .assert_stderr_has(
+                "  module   secret_blocks.3 (SecretBlock): \
+                 secret_picks int64 (5, 3), self.secret_scores float32 (5, 7)\n",
+            );
+        let model = &run.failure()["model"];
+        assert_eq!(model["module_path"], "secret_blocks.3");
+        assert_eq!(model["tensors"][0]["device"], "cuda:0");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn aliasing_hides_the_names_and_keeps_the_shapes() {
+    let Some(job) = fourth_block("torch1.11") else {
+        return;
+    };
+    let run = job.under_run(&["--alias-names"]);
+    let trace = run.trace().to_string();
+    assert!(!trace.to_lowercase().contains("secret"), "{trace}");
+    let failure = run.failure();
+    assert_eq!(failure["model"]["tensors"][1]["shape"], json!([5, 7]));
+    let alias = text(&failure["model"]["module_path"]);
+    assert!(text(&failure["diagnosis"]["summary"]).contains(&format!("in {alias},")));
+}
+
+#[track_caller]
+fn assert_only_the_model_is_missing(run: &Outcome, kernel: &str) {
+    let failure = run.failure();
+    assert!(text(&exact_suspect(&failure)["kernel"]["name"]).contains(kernel));
+    assert_eq!(failure["model"], Value::Null);
+    run.assert_stderr_has("cudatrace: an assertion failed in");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_gil_that_is_held_for_ever_costs_only_the_model() {
+    let Some(job) = rig::torch_1_11(BLOCKS) else {
+        return;
+    };
+    // The kernel lasts until the other thread is sure to have the GIL.
+    let sim = asserting("gather", 1).kernel(Kernel::named("gather").takes_ms(500));
+    let run = job.arg("held-by-another").sim(sim).preloaded();
+    assert_only_the_model_is_missing(&run, "gather");
+    run.assert_stdout_has("the trace came first");
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn an_interpreter_that_is_shutting_down_costs_only_the_model() {
+    let Some(job) = fourth_block("torch1.11") else {
+        return;
+    };
+    let run = job.arg("finalising").preloaded();
+    assert_only_the_model_is_missing(run.assert_success(), "gather");
+}
+
+fn on_stand_ins(python: &str) -> Option<Job> {
+    let read = |path| std::fs::read(repository().join(path)).unwrap();
+    let job = rig::python(python, "stand_in_tensors.py")?
+        .file("ctypes_driver.py", read("tests/hosts/ctypes_driver.py"))
+        .file("operation.py", read("src/preload/failure/operation.py"));
+    Some(job.sim(asserting("gather", 1)))
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_failing_thread_that_holds_the_gil_costs_only_the_model() {
+    if let Some(job) = on_stand_ins("python3.12") {
+        assert_only_the_model_is_missing(&job.arg("holding").preloaded(), "gather");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn every_python_is_asked_and_its_bytecode_is_understood() {
+    for version in "3.8 3.9 3.10 3.11 3.12 3.13 3.13t 3.14 3.14t 3.15".split(' ') {
+        if let Some(job) = on_stand_ins(&format!("python{version}")) {
+            let run = job.preloaded();
+            run.assert_success()
+                .assert_stderr_has("  module   Module\n");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn gpt2s_bad_token_and_long_sequence_get_different_reports() {
+    let too_long = "the sequence (64) is longer than the model allows (32)";
+    for (length, look_up, table, fix) in [
+        (
+            "32",
+            1,
+            "transformer.wte, which has 100 rows",
+            "below 100: a tokenizer's vocabulary",
+        ),
+        ("64", 2, "transformer.wpe, which has 32 rows", too_long),
+    ] {
+        let Some(job) = rig::with_libraries("gpt2_score.py") else {
+            return;
+        };
+        let job = job.arg(length).sim(asserting("indexSelectLarge", look_up));
+        let diagnosis = &job.preloaded().failure()["diagnosis"];
+        assert_eq!(
+            diagnosis["summary"],
+            format!("an index was out of range in {table}")
+        );
+        assert!(text(&diagnosis["fix"]).contains(fix), "{diagnosis}");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_loss_tells_its_number_of_classes() {
+    if let Some(job) = rig::torch_2_11("torch_elementwise_training.py") {
+        (job.sim(asserting("nll_loss_forward", 1)).preloaded())
+            .assert_stderr_has("the number of classes is 4")
+            .assert_stderr_has("  tensors  input float32 (8, 4), target int64 (8)\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_triton_kernel_tells_its_arguments() {
+    if let Some(job) = rig::torch_2_11("triton_add.py") {
+        let sim = (Sim::new().device(Device::sm(80))).fault(Fault::kernel("add_one_kernel"));
+        (job.sim(sim).preloaded()).assert_stderr_has("  tensors  values float32 (1000)\n");
+    }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn paddle_tells_its_layer() {
+    const SCRIPT: &str = "import paddle
+net = paddle.nn.Sequential(('words', paddle.nn.Embedding(50, 8)))
+net(paddle.to_tensor([[1, 2, 3]]))
+";
+    for (part, kernel) in [("paddle2.0", "LookupTable"), ("paddle2.4", "Embedding")] {
+        let Some(job) = rig::python(part, rig::inline("paddle_layer.py", SCRIPT)) else {
+            continue;
+        };
+        let sim = (Sim::new().device(Device::sm(70))).fault(Fault::kernel(kernel).code(719));
+        (job.sim(sim).preloaded())
+            .assert_stderr_has("in words, which has 50 rows (likely)")
+            .assert_stderr_has("words (Embedding): x int64 (1, 3), weight float32 (50, 8)\n");
+    }
+}
