@@ -19,6 +19,7 @@ pub mod variable {
     pub const AFTER: &str = "CUDATRACE_AFTER";
     pub const WAIT_LIMIT: &str = "CUDATRACE_WAIT_LIMIT";
     pub const HANG_TIMEOUT: &str = "CUDATRACE_HANG_TIMEOUT";
+    pub const CORE_DUMP: &str = "CUDATRACE_CORE_DUMP";
     pub const NO_PATCH: &str = "CUDATRACE_NO_PATCH";
     pub const NO_REDACT: &str = "CUDATRACE_NO_REDACT";
     pub const ALIAS_NAMES: &str = "CUDATRACE_ALIAS_NAMES";
@@ -96,6 +97,9 @@ pub struct Config {
     /// The longest that `sync` mode waits for one launch.
     pub wait_limit: Duration,
     pub hang_timeout: Option<Duration>,
+    /// Ask the driver for a GPU core dump.
+    pub core_dump: bool,
+    /// And the driver's imports, to read its assert text.
     pub patch_static_runtimes: bool,
     pub redaction: Redaction,
     pub receipts: Option<PathBuf>,
@@ -130,6 +134,7 @@ impl Config {
                 .parsed(WAIT_LIMIT, parse_seconds)
                 .unwrap_or(Duration::from_secs(5)),
             hang_timeout: reader.parsed(HANG_TIMEOUT, parse_seconds),
+            core_dump: reader.switch(CORE_DUMP),
             patch_static_runtimes: !reader.switch(NO_PATCH),
             redaction,
             receipts: reader.raw(RECEIPTS).map(PathBuf::from),

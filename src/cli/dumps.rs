@@ -11,7 +11,7 @@ use crate::evidence::{failure_on_device, join, same_kernel};
 use crate::fatbin::open_regular;
 use crate::host::paths_in;
 use crate::trace::redact::Redactor;
-use crate::trace::{DeviceFault, Failure, FaultSource, Trace};
+use crate::trace::{DeviceFault, Failure, Trace};
 
 /// How the driver's default name ends. It tells a dump that was cut before its first bytes.
 const EXTENSION: &str = "nvcudmp";
@@ -144,8 +144,7 @@ impl DumpFile {
             return false;
         }
         let mut failure = failure.clone();
-        let known = failure.device_fault.as_ref();
-        if !known.is_some_and(|fault| fault.sources.contains(&FaultSource::CoreDump)) {
+        if !failure.has_core_dump() {
             let said = redacted_like(trace, &failure, said.clone());
             join(trace, &mut failure, said);
             trace.failures[index] = failure;

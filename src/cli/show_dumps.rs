@@ -18,6 +18,7 @@ pub struct Dumps {
     /// Files beside the traces that were not asked for. One is read only if its name has a
     /// trace's process id.
     neighbours: Vec<PathBuf>,
+    traces: Vec<PathBuf>,
     is_only_pair: bool,
     pub unreadable: usize,
 }
@@ -35,6 +36,7 @@ impl Dumps {
     /// Reads the dumps at `paths`, and complains about those that cannot be read.
     pub fn read(paths: &[PathBuf], traces: &[&Path]) -> Self {
         let mut dumps = Self {
+            traces: traces.iter().map(PathBuf::from).collect(),
             is_only_pair: paths.len() == 1 && traces.len() == 1,
             ..Self::default()
         };
@@ -62,6 +64,11 @@ impl Dumps {
 
     /// Joins the trace's own dumps to it, and says whether it has any.
     pub fn join_to(&mut self, trace: &mut Trace) -> bool {
+        // Processes on different hosts can have the same id, and nothing tells their dumps apart.
+        let is_namesake = |path: &&PathBuf| dumps::is_named_for(path, trace.process.pid);
+        if self.traces.iter().filter(is_namesake).count() > 1 {
+            return false;
+        }
         let asked_for = self.unjoined.len();
         let is_named = |path: &mut PathBuf| {
             dumps::is_named_for(path, trace.process.pid) && dumps::is_dump(path)

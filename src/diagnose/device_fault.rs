@@ -1,10 +1,10 @@
 //! What the rules take from the GPU's own account of a fault.
 
-use super::case::Case;
+use super::case::{Case, verdict};
 use super::words;
 use crate::cuda::error::{ASSERT, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS};
 use crate::cuda::{exception, kernel_name};
-use crate::trace::{Agreement, Certainty, DeviceFault, Diagnosis, Failure};
+use crate::trace::{Agreement, Cause, Certainty, DeviceFault, Diagnosis, Failure, PagePlace};
 
 /// The error that the fault amounts to, for when the process ended before any call returned one.
 pub fn implied_code(failure: &Failure) -> Option<i32> {
@@ -54,6 +54,27 @@ pub fn tempered(mut diagnosis: Diagnosis, case: &Case) -> Diagnosis {
         diagnosis.certainty = diagnosis.certainty.max(Certainty::Likely);
     }
     diagnosis
+}
+
+/// The driver ended the process, and nothing has yet said why. A healthy rank can be dumped too.
+pub fn awaits_dump(case: &Case) -> Option<Diagnosis> {
+    let summary = "the driver ended the process, as it does after writing a GPU core dump";
+    let is_unexplained = case.code() == 0 && !case.failure.has_core_dump();
+    (case.failure.is_ended_by_driver() && is_unexplained).then(|| {
+        verdict(Cause::Unknown, Certainty::Unknown, summary)
+            .fix("name the kernel and its line with: cudatrace show TRACE DUMP")
+    })
+}
+
+/// Only likely, since a wild index can land in freed memory too.
+pub fn freed_page(case: &Case) -> Option<Diagnosis> {
+    let is_freed = case.failure.faulted_page()?.place == PagePlace::Freed;
+    (is_freed && case.code() == ILLEGAL_ADDRESS).then(|| {
+        let kernel = kernel_name(case).unwrap_or("unfinished work on the GPU".into());
+        let summary = format!("{kernel} used memory that had been freed");
+        verdict(Cause::UseAfterFree, Certainty::Likely, summary)
+            .fix("keep the allocation alive until the kernel has finished")
+    })
 }
 
 /// What to do about the place in the device code that faulted, if one is known.

@@ -30,7 +30,7 @@ use crate::trace::{Diagnosis, Failure, Trace};
 pub use assertion::IF_IT_WAS;
 use case::Case;
 pub use checks::{Suspicion, suspicion};
-pub use device_fault::look_at_source;
+pub use device_fault::{implied_code, look_at_source};
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
 
@@ -58,6 +58,8 @@ const RULES: &[Rule] = &[
     launch::registers,
     assertion::device_assert,
     pointers::bad_pointer,
+    device_fault::freed_page,
+    device_fault::awaits_dump,
     hardware::past_ecc_errors,
     memory::out_of_memory,
 ];

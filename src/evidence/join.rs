@@ -12,6 +12,7 @@ use crate::trace::{
 pub fn failure_on_device(trace: &Trace, device: Option<u32>) -> Option<usize> {
     let is_fault =
         |it: &Failure| it.trigger == Trigger::DeviceFault || error::is_fatal(it.error.code);
+    let device = device.filter(|number| is_ordinal(trace, *number));
     let failures = || trace.failures.iter();
     let on_device = failures().position(|it| is_fault(it) && it.device == device);
     on_device.or_else(|| failures().position(is_fault))
@@ -46,6 +47,7 @@ pub fn join(trace: &Trace, failure: &mut Failure, said: DeviceFault) {
         // Where launches are missing, the same kernel may have run from another line.
         if let ([only], true) = (&mut failure.suspects[..], is_complete) {
             failure.attribution = Attribution::Exact;
+            failure.device = only.device.or(failure.device);
             only.grid = fault.grid_size.unwrap_or(only.grid);
             only.block = fault.block_size.unwrap_or(only.block);
         }
@@ -76,12 +78,21 @@ fn fits_dump(trace: &Trace, launch: &Launch, fault: &DeviceFault) -> bool {
     // A suspect that stands for several launches has only the oldest's shape.
     let has_shape = launch.count <= 1 && launch.grid != [0; 3];
     let shape = fault.grid_size.zip(fault.block_size).filter(|_| has_shape);
-    // A number that is none of this process's ordinals must count devices in some other way.
-    let is_ordinal = |number: &u32| trace.devices.iter().any(|device| device.ordinal == *number);
-    let devices = fault.device.filter(is_ordinal).zip(launch.device);
+    let devices = (fault.device.filter(|it| is_ordinal(trace, *it))).zip(launch.device);
     kernel.is_none_or(|kernel| same_kernel(kernel, &launch.kernel))
         && shape.is_none_or(|shape| shape == (launch.grid, launch.block))
         && devices.is_none_or(|(said, recorded)| said == recorded)
+}
+
+/// A dump may number devices as the process does or as the machine does, so its number counts only
+/// where those agree.
+fn is_ordinal(trace: &Trace, number: u32) -> bool {
+    let mask = trace.init.as_ref().and_then(|init| init.mask.as_deref());
+    let keeps_place = |mask: &str| {
+        let entry = mask.split(',').nth(number as usize);
+        entry.is_some_and(|entry| entry.trim().parse() == Ok(number))
+    };
+    trace.devices.iter().any(|device| device.ordinal == number) && mask.is_none_or(keeps_place)
 }
 
 /// Gives the number of launches that were dropped.
@@ -122,6 +133,7 @@ fn merge(known: DeviceFault, said: DeviceFault) -> DeviceFault {
     }
     DeviceFault {
         assertion: fault.assertion.or(other.assertion),
+        page: fault.page.or(other.page),
         launches_cleared,
         ..fault
     }

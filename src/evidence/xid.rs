@@ -54,6 +54,15 @@ pub fn parse(line: &str) -> Option<XidLine> {
     })
 }
 
+/// Reads a record of `/dev/kmsg`, and gives its time in microseconds since the machine started.
+pub fn parse_record(record: &str) -> Option<(u64, XidLine)> {
+    let (header, text) = record.split_once(';')?;
+    let mut fields = header.split(',').map(|field| field.parse::<u64>().ok());
+    // Programs can write to the log too, but never with the kernel's facility, which is 0.
+    let is_kernels = fields.next()?? >> 3 == 0;
+    Some((fields.nth(1)??, parse(text).filter(|_| is_kernels)?))
+}
+
 impl XidLine {
     /// `pid` is this process's number in the log, or `None` where that cannot be known.
     pub fn is_of_process(&self, pid: Option<u32>) -> bool {

@@ -43,7 +43,7 @@ functions! {
     cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDeviceGetUuid
     cuDevicePrimaryCtxGetState cuCtxGetCurrent cuCtxGetDevice cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxFromGreenCtx
     cuStreamGetCtx cuStreamIsCapturing cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuThreadExchangeStreamCaptureMode
-    cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
+    cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize cuCtxSynchronize
     cuFuncGetName cuKernelGetName cuFuncGetModule cuKernelGetLibrary
     cuFuncGetParamCount cuKernelGetParamCount cuFuncGetParamInfo cuKernelGetParamInfo
     cuFuncGetAttribute cuKernelGetAttribute
@@ -118,6 +118,7 @@ impl Driver {
         record_event(event: Handle, stream: Handle) -> () = cuEventRecord(_ => [event, plain(stream)]);
         query_event(event: Handle) -> () = cuEventQuery(_ => [event]);
         synchronise_event(event: Handle) -> () = cuEventSynchronize(_ => [event]);
+        synchronise_context() -> () = cuCtxSynchronize(_ => []);
         /// Free and total bytes.
         memory_info() -> [u64; 2] = cuMemGetInfo_v2(out => [out, out + 8]);
         /// Fails for an address that is in none of the driver's allocations.

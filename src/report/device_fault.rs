@@ -1,11 +1,15 @@
 //! The rows that say what the GPU itself reported.
 
+use super::location;
 use super::rows::Rows;
 use super::suspects::kernel_name;
 use super::text::{clip, counted, short_path};
 use crate::cuda::exception;
+use crate::diagnose::words;
 use crate::trace::redact::paths::base_name;
-use crate::trace::{Agreement, DeviceFault, FaultSource, Kernel, SourceFrame, XidEvent};
+use crate::trace::{
+    Agreement, DeviceFault, FaultSource, FaultedPage, Kernel, PagePlace, SourceFrame, XidEvent,
+};
 
 /// The kernel's own line, and the innermost calls.
 const MOST_FRAMES: usize = 4;
@@ -43,6 +47,33 @@ pub fn add(rows: &mut Rows, fault: &DeviceFault) {
     }
     what_and_where(rows, fault, MOST_FRAMES);
     rows.add("log", fault.xids.iter().take(MOST_XIDS).map(xid));
+    rows.add("address", fault.page.iter().flat_map(page));
+}
+
+fn page(page: &FaultedPage) -> Vec<String> {
+    let Some(allocation) = &page.allocation else {
+        return vec![match page.place {
+            PagePlace::Null => "the faulting page is the first, as for a null pointer".into(),
+            _ => "the faulting page is near no allocation that is live or was lately freed".into(),
+        }];
+    };
+    let place = match page.place {
+        PagePlace::Freed => "into a freed",
+        PagePlace::PastEnd => "past the end of a live",
+        PagePlace::BeforeStart => "before a live",
+        _ => "into a live",
+    };
+    let distance = counted(page.distance.unwrap_or(0), "byte");
+    let size = words::bytes(allocation.bytes);
+    let calls = [
+        ("made", Some(&allocation.allocated_at)),
+        ("freed", allocation.freed_at.as_ref()),
+    ];
+    let calls = calls
+        .into_iter()
+        .filter_map(|(what, call)| Some(format!("{what} at {}", location::call_in_brief(call?)?)));
+    let first = format!("the faulting page is {distance} {place} allocation of {size}");
+    [first].into_iter().chain(calls).collect()
 }
 
 /// The exception, the thread, and at most so many frames of device code.

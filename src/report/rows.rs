@@ -4,7 +4,7 @@ use super::text::{counted, inert, short_path, with_short_paths};
 use super::{device_fault, hang, location, suspects};
 use crate::config::Mode;
 use crate::cuda::error;
-use crate::diagnose::IF_IT_WAS;
+use crate::diagnose::{IF_IT_WAS, implied_code};
 use crate::trace::{
     Attribution, Cause, Certainty, Failure, Launch, Process, Shortened, Trace, Trigger,
 };
@@ -125,10 +125,11 @@ pub fn rank(process: &Process) -> Option<String> {
         .or_else(local)
 }
 
-/// Such as `illegal memory access (700)`. Absent when no call returned an error.
+/// Such as `illegal memory access (700)`. Absent when neither a call nor the GPU gave an error.
 pub fn error_words(failure: &Failure) -> Option<String> {
-    let code = failure.error.code;
-    (code != error::SUCCESS).then(|| format!("{} ({code})", error::description(code)))
+    let returned = Some(failure.error.code).filter(|code| *code != error::SUCCESS);
+    let code = returned.or_else(|| implied_code(failure))?;
+    Some(format!("{} ({code})", error::description(code)))
 }
 
 fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
@@ -147,6 +148,9 @@ fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
         );
     }
     let line = match (error_words(failure), failure.api.as_str()) {
+        (Some(error), _) if failure.is_ended_by_driver() => {
+            format!("{error}, after which the driver ended the process{rank}")
+        }
         (Some(error), "") => format!("{error}{rank}"),
         (Some(error), api) => format!("{error}, from {api}{rank}"),
         (None, _) => format!("no CUDA call was seen to fail{rank}"),

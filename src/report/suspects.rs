@@ -142,7 +142,7 @@ pub fn how_to_pin(trace: &Trace, failure: &Failure) -> Vec<String> {
     if failure.suspects.iter().any(in_graph) && fault.is_some_and(|it| it.kernel.is_some()) {
         lines.push("run without CUDA graphs in sync mode");
     } else if failure.suspects.iter().any(in_graph) {
-        lines.push("run without CUDA graphs in sync mode, or take a core dump: CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1");
+        lines.push("run without CUDA graphs in sync mode, or take a core dump: cudatrace run --core-dump (experimental)");
     }
     lines.into_iter().map(Into::into).collect()
 }

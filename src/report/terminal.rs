@@ -69,6 +69,7 @@ pub(super) fn gist(failure: &Failure) -> String {
             )
         }
         (Some(launch), _) => format!("{error} in {}", suspects::describe(launch)),
+        (None, _) if failure.is_ended_by_driver() => format!("{error} in unfinished work"),
         (None, Attribution::Candidates) => format!(
             "{error} in unfinished work, seen by {}{}",
             failure.api,

@@ -1,6 +1,6 @@
 //! What the GPU itself said about a fault. No address, register or memory content is kept.
 
-use super::Kernel;
+use super::{Allocation, Failure, Kernel, Trigger};
 
 records! {
     /// Each part is absent where no source gave it.
@@ -28,6 +28,8 @@ records! {
         pub assertion: Option<FailedAssertion>,
         /// The kernel log's events for this process or its GPU, oldest first.
         pub xids: Vec<XidEvent>,
+        /// For a page fault that the kernel log gives for this process.
+        pub page: Option<FaultedPage>,
         /// How this compares with the recorded launches.
         pub agreement: Agreement,
         /// How many unfinished launches it cleared, which are no longer among the suspects.
@@ -52,6 +54,15 @@ records! {
         pub condition: String,
     }
 
+    /// Where the page that could not be accessed lies among the process's allocations.
+    pub struct FaultedPage {
+        pub place: PagePlace,
+        pub allocation: Option<Allocation>,
+        /// In bytes, to the page's start: from the allocation's end if it is past that, and
+        /// otherwise from its start.
+        pub distance: Option<u64>,
+    }
+
     /// An error that NVIDIA's kernel module logged.
     pub struct XidEvent {
         pub number: u32,
@@ -74,6 +85,21 @@ choices! {
         Other,
     }
 
+    pub enum PagePlace {
+        /// The first page of the address space.
+        Null,
+        Live,
+        Freed,
+        /// After the nearest live allocation.
+        PastEnd,
+        /// Before the nearest live allocation.
+        BeforeStart,
+        /// Near no allocation that is known.
+        #[default]
+        #[serde(other)]
+        Elsewhere,
+    }
+
     pub enum Agreement {
         /// It names a kernel, and the suspects are the recorded launches that fit.
         Matches,
@@ -85,5 +111,25 @@ choices! {
         #[default]
         #[serde(other)]
         NotCompared,
+    }
+}
+
+impl Failure {
+    /// The driver ended the process after a core dump, so no call returned the fault.
+    pub fn is_ended_by_driver(&self) -> bool {
+        self.trigger == Trigger::DeviceFault && self.error.code == 0
+    }
+
+    pub fn has_core_dump(&self) -> bool {
+        (self.device_fault.iter()).any(|it| it.sources.contains(&FaultSource::CoreDump))
+    }
+
+    /// The process itself could not give the whole report.
+    pub fn turns_on_core_dump(&self) -> bool {
+        self.is_ended_by_driver() || self.has_core_dump()
+    }
+
+    pub fn faulted_page(&self) -> Option<&FaultedPage> {
+        self.device_fault.as_ref()?.page.as_ref()
     }
 }

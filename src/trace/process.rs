@@ -74,6 +74,8 @@ records! {
         pub ended: bool,
         /// The absolute path of its trace, if it wrote one.
         pub trace: Option<String>,
+        /// Where the driver would put its core dump, if one was asked for. `%t` is any text.
+        pub core_dump: Option<String>,
         /// Failures were reported, whether or not a trace could be written.
         pub failed: bool,
         pub unwatched: Vec<Gap>,

@@ -6,6 +6,8 @@ impl Failure {
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         let facts = &self.facts;
         let allocations = facts.pointers.iter().flat_map(|it| &it.allocation);
+        let allocations =
+            allocations.chain(self.faulted_page().and_then(|it| it.allocation.as_ref()));
         let threads = facts.hang.iter().flat_map(|hang| &hang.threads);
         std::iter::once(&self.call)
             .chain(facts.earlier.iter().map(|earlier| &earlier.call))

@@ -104,6 +104,17 @@ impl TraceFile {
     }
 }
 
+/// Puts a new version of a trace in the place of the one at `path`.
+pub fn replace(path: &Path, trace: &Trace) -> io::Result<()> {
+    let mut bytes = encode(trace)?;
+    bytes.push(b'\n');
+    if bytes.len() >= MOST_BYTES {
+        return Err(io::Error::other("the trace would be too large"));
+    }
+    let staged = Staged::write(path.parent().unwrap_or(path), &bytes)?;
+    fs::rename(&staged.0, path)
+}
+
 /// Indented, unless that would take it past its size.
 fn encode(trace: &Trace) -> serde_json::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec_pretty(trace)?;

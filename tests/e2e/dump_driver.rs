@@ -1,4 +1,4 @@
-//! The simulated driver's core dumps, and real programs' dumps joined to their traces.
+//! The simulated driver's core dumps.
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -59,41 +59,4 @@ fn the_driver_dumps_and_aborts_only_when_its_variables_ask() {
         .assert_stdout_has("716")
         .assert_stderr_has("flag skip_lunch");
     assert!(dumps(&run)[0].len() < 1 << 20);
-}
-
-#[test]
-#[ignore = "needs the rig"]
-fn a_triton_kernel_and_one_in_a_graph_get_their_device_line_and_python_line() {
-    let line = |script, part| format!("{script}:{}", line_of(script, part).unwrap());
-    let (triton, graph) = ("triton_add.py", "torch_graph_replay.py");
-    for (script, fault, exact, device_line, python_line) in [
-        (
-            triton,
-            Fault::kernel("add_one_kernel"),
-            "add_one_kernel <<<(8,1,1), (128,1,1)>>> (exact)",
-            line(triton, "tl.load"),
-            line(triton, "add_one_kernel["),
-        ),
-        (
-            graph,
-            Fault::kernel("sigmoid").nth(2).at_source("Sigmoid.cu", 57),
-            "(exact, in a graph)",
-            "Sigmoid.cu:57".into(),
-            line(graph, "torch.sigmoid"),
-        ),
-    ] {
-        let Some(job) = rig::torch_2_11(script) else {
-            return;
-        };
-        let run = armed(job.in_mode("async"))
-            .env("CUDA_COREDUMP_GENERATION_FLAGS", "skip_abort")
-            .sim(Sim::new().device(Device::sm(80)).fault(fault))
-            .preloaded();
-        let mut show = Job::new("sh").args(["-c", "cd \"$1\" && exec \"$0\" show"]);
-        show = show.arg(cudatrace_binary()).arg(run.dir());
-        (show.untraced().assert_success())
-            .assert_stdout_has(exact)
-            .assert_stdout_has(&format!("code     {device_line} in "))
-            .assert_stdout_has(&format!("from     {python_line} in "));
-    }
 }

@@ -216,3 +216,35 @@ fn what_a_dump_adds_is_as_private_as_its_trace() {
         "{run}"
     );
 }
+
+#[test]
+fn a_dump_is_not_given_to_one_of_two_processes_with_its_id() {
+    let trace = trace(None);
+    let pid = &trace["process"]["pid"];
+    let (first, dump) = (
+        format!("out/cudatrace-{pid}.json"),
+        format!("out/core.{pid}"),
+    );
+    let is_joined = |arguments: &[&str]| {
+        let job = show(arguments)
+            .file(&first, trace.to_string())
+            .file(format!("out/cudatrace-{pid}-2.json"), trace.to_string())
+            .file(&dump, dump_of("scale").bytes());
+        job.untraced().assert_success().stdout.contains("(exact)")
+    };
+    assert!(!is_joined(&["out"]) && is_joined(&[&first, &dump]));
+}
+
+#[test]
+fn under_a_mask_a_dumps_device_number_rules_nothing_out() {
+    let mut trace = trace(None);
+    trace["devices"] = serde_json::json!([{"ordinal": 0}, {"ordinal": 1}]);
+    let on_second = Dump {
+        device: 1,
+        ..dump_of("scale")
+    };
+    for (mask, result) in [("0,1", "conflict"), ("1,0", "(exact)")] {
+        trace["init"]["mask"] = mask.into();
+        beside(&trace, &on_second, &["out"]).assert_stdout_has(result);
+    }
+}

@@ -4,9 +4,11 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
+mod assert_text;
 mod call_log;
 mod causes;
 mod contexts;
+mod core_dump;
 mod coverage;
 mod doctor;
 mod doctor_libraries;
@@ -29,6 +31,7 @@ mod inspect_nvidia;
 mod inspect_properties;
 mod inspect_samples;
 mod installing;
+mod kernel_log;
 mod launch_blocking;
 mod launch_forms;
 mod layers;

@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 mod child;
+mod core_dumps;
 mod lingering;
 mod preload;
 mod receipts;
@@ -16,6 +17,7 @@ use std::process::{Command, ExitCode};
 use super::snapshot::Snapshot;
 use super::{console, library};
 use crate::config::variable;
+use core_dumps::CoreDumps;
 
 const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -59,6 +61,11 @@ pub fn main(arguments: &Arguments) -> ExitCode {
     };
     let out = config.out.unwrap_or(".".into());
     let before = Snapshot::of(&out);
+    let (dumps, variables) = match CoreDumps::prepare(config.core_dump, &out) {
+        Ok(prepared) => prepared,
+        Err(complaint) => return console::refuse(complaint),
+    };
+    command.envs(variables);
 
     let status = match child::run(command) {
         Ok(status) => status,
@@ -75,17 +82,22 @@ pub fn main(arguments: &Arguments) -> ExitCode {
             .into();
         }
     };
+    let still_running = (receipts.as_ref().filter(|_| !config.quiet)).map_or(0, lingering::count);
+    let remains = verdict::Remains {
+        status,
+        receipts: receipts.as_ref().map(receipts::Folder::receipts),
+        new_files: Snapshot::of(&out).changed_since(&before).cloned().collect(),
+        still_running,
+    };
+    let found = dumps.join(
+        remains.receipts.as_deref().unwrap_or_default(),
+        &remains.new_files,
+    );
     if !config.quiet {
-        let still_running = receipts.as_ref().map_or(0, lingering::count);
-        let remains = verdict::Remains {
-            status,
-            receipts: receipts.as_ref().map(receipts::Folder::receipts),
-            new_files: Snapshot::of(&out).changed_since(&before).cloned().collect(),
-            still_running,
-        };
-        console::tell(&verdict::of_run(&remains, console::stderr_takes_colour()));
+        let colour = console::stderr_takes_colour();
+        console::tell(&(verdict::of_run(&remains, colour) + &found.report(colour)));
     }
     // Dying by a signal runs no destructors.
-    drop(receipts);
+    drop((receipts, dumps));
     child::end_like(status)
 }

@@ -37,7 +37,11 @@ pub struct Flags {
     /// Report a hang when work stays unfinished this long; the job keeps running
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     hang_timeout: Option<String>,
-    /// Leave statically linked CUDA runtimes unpatched
+    /// (experimental) Have the driver write a GPU core dump at a fault and abort, for the kernel and
+    /// its line. A dump can take hundreds of MB, and is not safe to attach
+    #[arg(long)]
+    core_dump: bool,
+    /// Leave statically linked CUDA runtimes and the driver unpatched; assert text is then not read
     #[arg(long)]
     no_patch: bool,
     /// Keep paths, host names and GPU UUIDs in the trace, for private use
@@ -99,6 +103,7 @@ impl Flags {
             (variable::AFTER, text(self.after)),
             (variable::WAIT_LIMIT, text(self.wait_limit.as_ref())),
             (variable::HANG_TIMEOUT, text(self.hang_timeout.as_ref())),
+            (variable::CORE_DUMP, switch(self.core_dump)),
             (variable::NO_PATCH, switch(self.no_patch)),
             (variable::NO_REDACT, switch(self.no_redact)),
             (variable::ALIAS_NAMES, switch(self.alias_names)),

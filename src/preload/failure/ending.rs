@@ -20,6 +20,7 @@ pub fn conclude(reports: &Reports, reporter: &mut Reporter) {
     errors.close(has_fallen_back_to_the_cpu);
     drop(errors);
 
+    reporter.add_late_text(reports);
     while reporter.publish_next_due(reports) {}
     if reporter.trace.process.has_failed() {
         publish_verdict(reports, reporter);

@@ -6,7 +6,7 @@ use crate::preload::abi::hook::Hook;
 use crate::preload::model::history::CallSite;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
-use crate::trace::{ErrorCode, Failure, Trigger, environment};
+use crate::trace::{DeviceFault, ErrorCode, Failure, Trigger, environment};
 
 /// A failure whose stack has not been symbolised, and which has no diagnosis yet.
 pub struct Incident {
@@ -14,6 +14,8 @@ pub struct Incident {
     pub site: CallSite,
     /// The exact suspect's launch is still on the stack of the thread that publishes this.
     pub is_in_launch: bool,
+    /// What the GPU said, which has yet to be joined to the failure.
+    pub said: Vec<DeviceFault>,
 }
 
 impl Incident {
@@ -42,6 +44,7 @@ impl Incident {
             },
             site,
             is_in_launch: false,
+            said: Vec::new(),
         }
     }
 

@@ -3,14 +3,17 @@
 //! At once: a fault that kills a context, a refused launch, and a bad ordinal. Only if the process
 //! then fails, or the error resurfaces: the rest. Never: the echoes of a dead context.
 
+pub mod assert_text;
 pub mod call_log;
 mod caller;
 pub mod coverage;
+pub mod driver_end;
 mod ending;
 mod facts;
 mod gpu_need;
 pub mod hang;
 mod incident;
+mod kernel_log;
 mod last_error;
 mod libraries;
 mod operation;
@@ -135,6 +138,9 @@ pub fn fault(
                 pointers::in_launch(&reports.state, own.kernel, &own.launch, &incident.failure);
         }
         incident.failure.facts.driver_log = facts::driver_log();
+        let (state, failure) = (&reports.state, &incident.failure);
+        incident.said.extend(reports.listener.ask(state, failure));
+        (incident.said).extend(kernel_log::evidence(state, &reporter, failure));
         let id = FailureId::of(("fault", incident.failure.time_us));
         let kind = Kind::Fault {
             device: incident.failure.device,

@@ -138,7 +138,7 @@ pub fn add_freed_since_capture(
     }
 }
 
-fn describe(allocation: &Allocation) -> trace::Allocation {
+pub fn describe(allocation: &Allocation) -> trace::Allocation {
     trace::Allocation {
         bytes: allocation.bytes,
         device: allocation.device,

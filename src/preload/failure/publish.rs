@@ -19,7 +19,7 @@ use crate::report::terminal;
 use crate::trace::journal::Journal;
 use crate::trace::write::TraceFile;
 use crate::trace::{Counts, Failure, Outcome, PhysicalGpu, Trace};
-use crate::{diagnose, host};
+use crate::{diagnose, evidence, host};
 
 /// An autotuner, or a library with no code for the GPU, is refused many times. So later refusals
 /// get one line, and then none. The one that ends the process is shown in full at its end.
@@ -53,6 +53,7 @@ pub fn catch_up(reports: &Reports) {
 }
 
 pub fn catch_up_with(reports: &Reports, reporter: &mut Reporter) {
+    reporter.add_late_text(reports);
     let errors = lock(&reports.errors);
     let (is_stale, is_due) = (
         errors.trace_is_stale,
@@ -86,6 +87,7 @@ impl Reporter {
     /// The file is brought up to date less and less often, and once more at exit.
     pub fn count_echo(&mut self, reports: &Reports) {
         self.trace.counts.echoes += 1;
+        self.add_late_text(reports);
         let echoes = self.trace.counts.echoes;
         if echoes.is_power_of_two() && echoes.trailing_zeros().is_multiple_of(3) {
             guard::heavy(|| self.save(reports));
@@ -144,6 +146,7 @@ impl Reporter {
             mut failure,
             site,
             is_in_launch,
+            said,
         }: Incident,
     ) {
         // NVML cannot be loaded safely at exit.
@@ -158,6 +161,9 @@ impl Reporter {
         name_unhooked_runtime_call(&mut failure, &users);
         if is_in_launch {
             operation::name_node(&mut failure);
+        }
+        for said in said {
+            evidence::join(&self.trace, &mut failure, said);
         }
         let kernels = failure
             .suspects
@@ -190,13 +196,30 @@ impl Reporter {
     /// Python is asked only once the trace is on disk.
     fn add_model(&mut self, reports: &Reports, id: FailureId) -> Option<()> {
         let model = operation::model()?;
-        let failure = &mut self.recorded.get(id)?.failure;
-        failure.model = Some(model);
-        failure.diagnosis = diagnose::diagnose(&self.trace, failure);
-        let failure = failure.clone();
-        (self.journal.as_mut()?).add(&self.trace, (id, &failure), self.recorded.failures());
-        self.save(reports);
+        self.amend(reports, id, |trace, failure| {
+            failure.model = Some(model);
+            failure.diagnosis = diagnose::diagnose(trace, failure);
+        });
         Some(())
+    }
+
+    /// Changes a failure that is in the trace, and says whether that changed its diagnosis. Needs
+    /// [`guard::heavy`].
+    pub(super) fn amend(
+        &mut self,
+        reports: &Reports,
+        id: FailureId,
+        change: impl FnOnce(&Trace, &mut Failure),
+    ) -> bool {
+        let Some((record, journal)) = self.recorded.get(id).zip(self.journal.as_mut()) else {
+            return false;
+        };
+        let before = record.failure.diagnosis.clone();
+        change(&self.trace, &mut record.failure);
+        let failure = record.failure.clone();
+        journal.add(&self.trace, (id, &failure), self.recorded.failures());
+        self.save(reports);
+        failure.diagnosis != before
     }
 
     fn show(&mut self, reports: &Reports, id: FailureId, is_old_news: bool) {
@@ -222,9 +245,13 @@ impl Reporter {
         }
     }
 
-    fn show_in_full(&mut self, reports: &Reports, id: FailureId) {
+    pub(super) fn show_in_full(&mut self, reports: &Reports, id: FailureId) {
         if let Some(record) = self.recorded.get(id) {
             (record.was_shown_in_full, self.last_shown) = (true, Some(id));
+            // `run` reports it, when it has joined the dump.
+            if record.failure.is_ended_by_driver() && reports.state.config.receipts.is_some() {
+                return;
+            }
             let (path, colour) = (self.path.as_deref(), stderr::wants_colour());
             reports.state.say(&terminal::failure(
                 &self.trace,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::TryLockError;
 
-use super::{Reporter, Reports, coverage};
+use super::{Reporter, Reports, coverage, driver_end};
 use crate::preload::model::gaps;
 use crate::preload::sys::guard;
 use crate::preload::sys::sync::lock;
@@ -37,6 +37,7 @@ pub fn leave(reports: &Reports, reporter: &Reporter, ended: bool) {
             .path
             .as_ref()
             .map(|path| path.to_string_lossy().into_owned()),
+        core_dump: driver_end::dump_destination(reports).map(|it| it.display().to_string()),
         failed: !reporter.recorded.is_empty(),
         unreported: lock(&reports.errors).latest_tolerated.clone(),
         unwatched: if ended {

@@ -1,8 +1,10 @@
 //! All that a process has to report, beside the model that it reports from.
 
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
 
 use super::Reporter;
+use super::assert_text::Listener;
 use super::call_log::CallLog;
 use super::hang::Watchdog;
 use super::outstanding::Errors;
@@ -16,6 +18,9 @@ pub struct Reports {
     pub(super) reporter: Mutex<Reporter>,
     pub call_log: Option<CallLog>,
     pub watchdog: Watchdog,
+    pub listener: Listener,
+    /// Present once the driver has begun to end the process, and true once that is recorded.
+    pub driver_end: OnceLock<AtomicBool>,
 }
 
 impl Reports {
@@ -26,6 +31,8 @@ impl Reports {
             reporter: Mutex::default(),
             call_log: config.log_all.then(CallLog::default),
             watchdog: Watchdog::default(),
+            listener: Listener::default(),
+            driver_end: OnceLock::new(),
         }
     }
 }

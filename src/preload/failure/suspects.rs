@@ -82,12 +82,16 @@ fn suspect_contexts(
 }
 
 pub fn unfinished(state: &State) -> Suspects {
+    unfinished_in(state, |context| !context.is_dead.load(Relaxed))
+}
+
+pub fn unfinished_in(state: &State, is_meant: impl Fn(&Context) -> bool) -> Suspects {
     let mut suspects = Suspects::default();
     for lane in state
         .lanes
         .all()
         .into_iter()
-        .filter(|lane| !lane.context.is_dead.load(Relaxed))
+        .filter(|lane| is_meant(lane.context))
     {
         add(&mut suspects, &lane, false);
     }

@@ -5,19 +5,27 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::transmute;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use super::core_dump;
 use super::start::REPORTS;
 use crate::preload::abi::lookup::Next;
-use crate::preload::failure::{self, Reports, receipt};
+use crate::preload::failure::{self, Reporter, Reports, driver_end, receipt};
+use crate::preload::model::history::CallSite;
+use crate::preload::stack::native;
+use crate::preload::sys::guard::BlockedSignals;
 use crate::preload::sys::{clock, guard, interrupted, thread};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+pub enum Ending {
     Exit(i32),
     Abort,
 }
+
+/// The longest that the driver's ending of the process is held up.
+const LONGEST_DELAY: Duration = Duration::from_secs(20);
 
 static NEXT_ABORT: Next = Next::new(c"abort");
 static NEXT_ASSERT: Next = Next::new(c"__assert_fail");
@@ -64,11 +72,63 @@ pub fn watch() {
     call_on_exit(exiting);
 }
 
-/// A child of `vfork` shares our memory, and has another pid.
+/// Nothing once the driver is ending the process, which waits only until that has been recorded.
 fn own_state() -> Option<&'static Reports> {
-    REPORTS
-        .get()
-        .filter(|reports| reports.state.pid == std::process::id())
+    // A child of `vfork` shares our memory, and has another pid.
+    let reports = (REPORTS.get()).filter(|reports| reports.state.pid == std::process::id())?;
+    let Some(is_recorded) = reports.driver_end.get() else {
+        return Some(reports);
+    };
+    clock::poll(LONGEST_DELAY, || is_recorded.load(Acquire).then_some(()));
+    None
+}
+
+/// The driver is about to end the process, as it does after a core dump.
+///
+/// This thread may be one of the driver's, or be inside a call of our own, and others may be stuck
+/// behind it with our locks held. So a new thread writes the record, and is not waited for for ever.
+pub fn ended_by_driver(ending: Ending) {
+    guard::catching_with_errno(|| {
+        let can_work = || guard::is_tracing() && !interrupted::is_in_signal_handler();
+        let reports = own_state().filter(|_| can_work() && core_dump::is_armed())?;
+        let (is_first, site) = (
+            reports.driver_end.set(AtomicBool::new(false)).is_ok(),
+            own_site(reports),
+        );
+        let is_recorded = reports.driver_end.get()?;
+        let record = move || {
+            let record = || {
+                driver_end::record(
+                    reports,
+                    site,
+                    |reporter| note_end(reports, reporter, ending),
+                    |reporter| finish(reports, reporter),
+                )
+            };
+            if_possible(reports, record);
+            is_recorded.store(true, Release);
+        };
+        let _blocked = BlockedSignals::all();
+        let has_writer = !is_first || std::thread::Builder::new().spawn(record).is_ok();
+        if has_writer {
+            own_state();
+        }
+        is_recorded.store(true, Release);
+        Some(())
+    });
+}
+
+/// Nothing for a thread of the driver's own, whose stack is no part of the program.
+fn own_site(reports: &Reports) -> CallSite {
+    let site = || CallSite {
+        native: native::capture(),
+        thread: thread::id(),
+        ..CallSite::default()
+    };
+    match reports.state.threads.is_alive(thread::id()) {
+        true => guard::heavy(|| site().with_whole_stack()),
+        false => CallSite::default(),
+    }
 }
 
 fn end(ending: Ending) {
@@ -115,16 +175,24 @@ fn conclude(reports: &Reports, ending: Ending) {
     let Some(mut reporter) = failure::reporter(reports) else {
         return;
     };
+    note_end(reports, &mut reporter, ending);
+    finish(reports, &mut reporter);
+}
+
+fn note_end(reports: &Reports, reporter: &mut Reporter, ending: Ending) {
     match ending {
         Ending::Exit(status) => reporter.trace.process.exit_status = Some(status),
         Ending::Abort => reporter.trace.process.aborted = true,
     }
     reporter.trace.process.ended_us = Some(reports.state.calendar.unix_us(clock::Moment::now()));
-    failure::conclude(reports, &mut reporter);
-    complete_files(reports, &reporter);
 }
 
-fn complete_files(reports: &Reports, reporter: &failure::Reporter) {
+fn finish(reports: &Reports, reporter: &mut Reporter) {
+    failure::conclude(reports, reporter);
+    complete_files(reports, reporter);
+}
+
+fn complete_files(reports: &Reports, reporter: &Reporter) {
     if let Some(log) = &reports.call_log {
         log.flush(reports);
     }

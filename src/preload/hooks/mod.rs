@@ -6,8 +6,12 @@
 //! the hook and the real function in vector registers, which none of these functions uses.
 
 mod autograd;
+mod core_dump;
 mod dlclose;
 mod dlsym;
+mod driver_exit;
+mod driver_imports;
+mod driver_output;
 mod entry;
 mod exit;
 mod fast_path;

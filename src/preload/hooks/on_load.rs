@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::table::{self, HOOKS};
-use super::{dlsym, start, thunks, wrap};
+use super::{dlsym, driver_imports, start, thunks, wrap};
 use crate::config::Config;
 use crate::preload::abi::hook::{FIRST_LETTERS, Hook, Layer};
 use crate::preload::abi::{driver, lookup, resolve};
@@ -67,6 +67,7 @@ fn examine(object: Object) {
     } else if could_load_the_driver {
         watch_static_runtime(object);
     }
+    driver_imports::watch(object, &symbols);
 }
 
 /// Makes an import reach the implementation that it would have had without us, through a hook.

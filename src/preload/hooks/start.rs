@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::table::HOOKS;
-use super::{exit, fork, on_load};
+use super::{core_dump, exit, fork, on_load};
 use crate::config::Config;
 use crate::preload::failure::{Reporter, Reports, coverage, receipt};
 use crate::preload::model::state;
@@ -39,6 +39,7 @@ fn get_ready() {
         stderr::remember();
         state::remember_starting_folder();
         coverage::HOOKS.get_or_init(|| HOOKS);
+        core_dump::arm();
         exit::prepare();
         fork::watch();
     });

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::history::CallSite;
 use crate::cuda::{Version, error};
+use crate::evidence::xid::PciAddress;
 pub use crate::host::mask;
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::stack::native::Addresses;
@@ -25,6 +26,8 @@ pub struct Startup {
     launches_block: AtomicBool,
     is_under_mps: AtomicBool,
     copied: Mutex<(Vec<Device>, Option<Version>)>,
+    /// By ordinal. They name a GPU in the kernel log, and go into no trace.
+    pci_addresses: Mutex<Vec<Option<PciAddress>>>,
 }
 
 pub fn first_init() -> Option<(Init, Addresses)> {
@@ -57,6 +60,10 @@ impl Startup {
 
     pub fn devices(&self) -> Vec<Device> {
         lock(&self.copied).0.clone()
+    }
+
+    pub fn pci_address(&self, ordinal: u32) -> Option<PciAddress> {
+        *lock(&self.pci_addresses).get(ordinal as usize)?
     }
 
     pub fn driver_version(&self) -> Option<Version> {
@@ -98,12 +105,25 @@ impl Startup {
             return;
         };
         let devices = driver.devices();
+        let addresses = Vec::from_iter(devices.iter().map(|it| pci_address(driver, it.ordinal)));
+        *lock(&self.pci_addresses) = addresses;
         lock(&self.copied).0 = devices;
         self.copy_driver_version();
         self.launches_block.store(asks_for_blocking(), Relaxed);
         self.is_under_mps.store(uses_mps(driver), Relaxed);
         self.succeeded.store(true, Relaxed);
     }
+}
+
+/// The numbers are those of `CUdevice_attribute`.
+fn pci_address(driver: &Driver, ordinal: u32) -> Option<PciAddress> {
+    let device = driver.device(ordinal).ok()?;
+    let attribute = |number| driver.device_attribute(number, device).ok();
+    Some(PciAddress {
+        domain: attribute(50)?,
+        bus: attribute(33)?,
+        device: attribute(34)?,
+    })
 }
 
 fn asks_for_blocking() -> bool {

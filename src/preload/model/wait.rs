@@ -227,11 +227,14 @@ pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<
     let exemption = state.captures.exemption(driver);
     for lane in state.lanes.in_context(context) {
         loop {
-            // Queried under the lock, since the owner records its events again once they are done.
-            let probe = lane.contents().probes.front().and_then(|&(number, event)| {
+            // Not under the lock: after a core dump, the driver ends the process inside this call.
+            let oldest = || lane.contents().probes.front().copied();
+            let probe = oldest().and_then(|(number, event)| {
                 exemption.call(|| (number, event, driver.query_event(event)))
             });
             match probe {
+                // The owner records its events again once they are done.
+                Some((number, event, _)) if oldest() != Some((number, event)) => {}
                 Some((number, _, Ok(()))) => lane.confirm(number),
                 Some((_, event, Err(code))) if error::is_fatal(code) => return Err((code, event)),
                 _ => break,

@@ -24,7 +24,8 @@ pub struct Ending {
 }
 
 impl Job {
-    /// A lone process has already printed its report, so that is not repeated.
+    /// A lone process has already printed its report, so that is not repeated, unless a core dump
+    /// had yet to be joined to it.
     pub fn closing(&self, ending: &Ending, colour: bool) -> String {
         // A command that succeeded was not ended by what a killed child had open.
         let explains = |root: &Lead| match root.weight {
@@ -35,6 +36,9 @@ impl Job {
         let root = (self.root.as_ref()).and_then(|root| Some((root, root.failure()?)));
         match (root, &ending.failure) {
             (Some((root, _)), _) if explains(root) && self.traces > 1 => self.report(colour),
+            (Some((root, failure)), _) if explains(root) && failure.turns_on_core_dump() => {
+                self.report(colour)
+            }
             (Some((root, failure)), _) if explains(root) => {
                 self.verdict(root, failure, ending, colour)
             }

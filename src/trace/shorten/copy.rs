@@ -138,11 +138,7 @@ impl<'a> Copier<'a> {
         let pointers = self.list(&facts.pointers, |this, finding| {
             Some(PointerFinding {
                 suspect: kept.binary_search(&finding.suspect).ok()?,
-                allocation: finding.allocation.as_ref().map(|it| Allocation {
-                    allocated_at: this.call(&it.allocated_at, frames),
-                    freed_at: it.freed_at.as_ref().map(|call| this.call(call, frames)),
-                    ..*it
-                }),
+                allocation: finding.allocation.as_ref().map(|it| this.allocation(it)),
                 ..*finding
             })
         });
@@ -168,6 +164,15 @@ impl<'a> Copier<'a> {
         }
     }
 
+    fn allocation(&mut self, allocation: &'a Allocation) -> Allocation {
+        let frames = self.limits.call_frames;
+        Allocation {
+            allocated_at: self.call(&allocation.allocated_at, frames),
+            freed_at: (allocation.freed_at.as_ref()).map(|call| self.call(call, frames)),
+            ..*allocation
+        }
+    }
+
     fn device_fault(&mut self, fault: &'a DeviceFault) -> DeviceFault {
         let innermost = self.last(&fault.source_frames);
         DeviceFault {
@@ -185,6 +190,10 @@ impl<'a> Copier<'a> {
                 ..*it
             }),
             xids: self.list(&fault.xids, Self::plain),
+            page: fault.page.as_ref().map(|page| FaultedPage {
+                allocation: page.allocation.as_ref().map(|it| self.allocation(it)),
+                ..*page
+            }),
             ..*fault
         }
     }

@@ -1,0 +1,95 @@
+//! Joins the driver's text for a failed assertion to its fault, whichever of them comes first.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Reporter, Reports};
+use crate::cuda::error;
+use crate::evidence::heard::Heard;
+use crate::evidence::{arming, join};
+use crate::preload::abi::driver;
+use crate::preload::model::state::State;
+use crate::preload::sys::clock::{self, Moment};
+use crate::preload::sys::sync::lock;
+use crate::preload::sys::{guard, thread};
+use crate::trace::{DeviceFault, Failure, Trigger};
+
+/// For a thread of the driver's own to print. Text that takes longer amends the report.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// The driver's output reaches [`Listener::hear`].
+pub static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+pub struct Listener {
+    heard: Mutex<Heard>,
+    has_news: AtomicBool,
+}
+
+impl Listener {
+    /// Inside the driver, which may hold its own locks. So nothing is reported from here.
+    pub fn hear(&self, state: &State, text: &[u8]) {
+        let time_us = state.calendar.unix_us(Moment::now());
+        lock(&self.heard).add(thread::id(), text, time_us);
+        self.has_news.store(true, Relaxed);
+    }
+
+    /// The assertion behind a fault, if it has been printed.
+    pub fn heard(&self, failure: &Failure) -> Option<DeviceFault> {
+        let said = failure.device_fault.as_ref();
+        let lacks_text = failure.trigger == Trigger::DeviceFault
+            && matches!(failure.error.code, error::ASSERT | error::SUCCESS)
+            && said.is_none_or(|said| said.assertion.is_none());
+        lacks_text.then(|| lock(&self.heard).explain(failure))?
+    }
+
+    /// As [`Self::heard`], for a call that has just returned the fault. The driver prints only in a
+    /// synchronise, and the program may never make one.
+    pub fn ask(&self, state: &State, failure: &Failure) -> Option<DeviceFault> {
+        if failure.error.code != error::ASSERT || !IS_LISTENING.load(Relaxed) {
+            return None;
+        }
+        self.heard(failure).or_else(|| {
+            // An armed driver may end the process in that call, before the fault has been written.
+            if !arming::is_armed(|name| std::env::var_os(name)) {
+                synchronise_dead_contexts(state, failure.device);
+            }
+            clock::poll(PATIENCE, || self.heard(failure))
+        })
+    }
+}
+
+/// Only a context that answers with its fault: a live one could keep the call waiting for ever.
+fn synchronise_dead_contexts(state: &State, device: Option<u32>) -> Option<()> {
+    let _none_ending = state.contexts.hold_off_endings(Duration::ZERO)?;
+    let driver = driver::get()?;
+    for context in state.contexts.all() {
+        let is_meant = context.device == device && context.is_dead.load(Relaxed);
+        if is_meant && context.has_faulted(state, driver) == Some(true) {
+            let _current = context.make_current(driver).ok()?;
+            (state.captures.exemption(driver)).call(|| driver.synchronise_context());
+        }
+    }
+    Some(())
+}
+
+impl Reporter {
+    /// Amends the faults whose text came after their report.
+    pub fn add_late_text(&mut self, reports: &Reports) {
+        let listener = &reports.listener;
+        if !self.has_seen_fault || !listener.has_news.swap(false, Relaxed) {
+            return;
+        }
+        let failures = self.recorded.in_order().into_iter();
+        let news = failures.filter_map(|(id, failure)| Some((id, listener.heard(failure)?)));
+        for (id, said) in Vec::from_iter(news) {
+            guard::heavy(|| {
+                if self.amend(reports, id, |trace, failure| join(trace, failure, said)) {
+                    self.show_in_full(reports, id);
+                }
+            });
+        }
+    }
+}

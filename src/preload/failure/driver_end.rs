@@ -1,0 +1,64 @@
+//! The driver ends the process after a core dump, before any call has returned the fault.
+//!
+//! Its own locks are held meanwhile, so no call is made to it here.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::outstanding::{self, Details, FailureId};
+use super::{Incident, Reporter, Reports, kernel_log, suspects};
+use crate::cuda::error;
+use crate::evidence::arming;
+use crate::preload::model::history::CallSite;
+use crate::preload::sys::clock;
+use crate::survival::{Kind, OpenError, PythonState};
+use crate::trace::Trigger;
+
+/// The thread that is writing a report may be the one that is dying, or be stuck behind it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Where the driver would put this process's dump.
+pub fn dump_destination(reports: &Reports) -> Option<PathBuf> {
+    let lookup = |name: &str| std::env::var_os(name);
+    arming::is_armed(lookup).then_some(())?;
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    std::path::absolute(arming::destination(lookup, host.trim(), reports.state.pid)?).ok()
+}
+
+/// Records the unfinished launches as a fault's suspects, for the dump to choose from.
+///
+/// `note_end` says how the process ends, and `conclude` completes its files. Needs
+/// [`crate::preload::sys::guard::heavy`].
+pub fn record(
+    reports: &Reports,
+    site: CallSite,
+    note_end: impl FnOnce(&mut Reporter),
+    conclude: impl FnOnce(&mut Reporter),
+) {
+    let mut usual = clock::poll(PATIENCE, || reports.reporter.try_lock().ok());
+    let mut spare = Reporter::default();
+    let reporter = usual.as_deref_mut().unwrap_or(&mut spare);
+    note_end(reporter);
+
+    let (state, has_seen_fault) = (&reports.state, reporter.has_seen_fault);
+    let suspects = suspects::unfinished_in(state, |context| {
+        !(has_seen_fault && context.is_dead.load(Relaxed))
+    });
+    if !(has_seen_fault && suspects.is_empty()) {
+        reporter.has_seen_fault = true;
+        let thread = site.thread;
+        let mut incident = Incident::new(state, Trigger::DeviceFault, None, error::SUCCESS, site);
+        let failure = &mut incident.failure;
+        suspects::fill_in(suspects, state, failure);
+        incident.said.extend(reports.listener.heard(failure));
+        (incident.said).extend(kernel_log::evidence(state, reporter, failure));
+
+        let (id, device) = (FailureId::of(("fault", failure.time_us)), failure.device);
+        let python = PythonState::default();
+        let error = OpenError::new(Kind::Fault { device }, error::SUCCESS, "", thread, python);
+        outstanding::open(reports, error, Details::new(id, Some(incident)));
+        reporter.publish_open(reports, |details| details.id == id);
+    }
+    conclude(reporter);
+}
