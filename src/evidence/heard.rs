@@ -29,7 +29,8 @@ impl Heard {
             // A line that is too long stays too long to be parsed.
             line.extend(piece.iter().take(MOST_BYTES + 1 - line.len()));
             let is_whole = piece.ends_with(b"\n");
-            if (is_whole || line.ends_with(b"` failed.")) && self.note(&line, time_us) || is_whole {
+            let is_noted = (is_whole || line.ends_with(b"` failed.")) && self.note(&line, time_us);
+            if is_whole || is_noted {
                 line.clear();
             }
         }

@@ -1,12 +1,12 @@
 //! Asks for core dumps, and joins those that a command left to their traces, whoever asked for them.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
+use super::settings::Variables;
 use crate::cli::dumps::{self, DumpFile};
 use crate::config::Redaction;
 use crate::evidence::{arming, failure_on_device};
@@ -43,10 +43,7 @@ pub struct Found {
 
 impl CoreDumps {
     /// Also gives the variables that ask the driver for dumps, if they are requested.
-    pub fn prepare(
-        is_requested: bool,
-        out: &Path,
-    ) -> Result<(Self, Vec<(&'static str, OsString)>), String> {
+    pub fn prepare(is_requested: bool, out: &Path) -> Result<(Self, Variables), String> {
         let lookup = |name: &str| env::var_os(name);
         let folder = (is_requested && !arming::has_file(lookup)).then(|| private_folder(out));
         let folder = folder.transpose().map_err(|error| {

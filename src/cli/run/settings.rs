@@ -56,7 +56,7 @@ fn seconds(text: &str) -> Result<String, String> {
     config::parse_seconds(text).map(|_| text.into())
 }
 
-type Variables = Vec<(&'static str, OsString)>;
+pub type Variables = Vec<(&'static str, OsString)>;
 
 impl Flags {
     /// The settings in effect, and the variables to set over the `inherited` ones.

@@ -97,13 +97,11 @@ unsafe fn descriptor(stream: *mut FILE) -> c_int {
 }
 
 unsafe fn copy(start: *const c_void, bytes: usize) -> Vec<u8> {
-    match start.is_null() {
-        true => Vec::new(),
-        // SAFETY: the caller is about to have these bytes written.
-        false => {
-            unsafe { slice::from_raw_parts(start.cast::<u8>(), bytes.min(16 * MOST_BYTES)) }.into()
-        }
+    if start.is_null() {
+        return Vec::new();
     }
+    // SAFETY: the caller is about to have these bytes written.
+    unsafe { slice::from_raw_parts(start.cast::<u8>(), bytes.min(16 * MOST_BYTES)) }.into()
 }
 
 unsafe fn gather(pieces: *const iovec, count: c_int) -> Vec<u8> {
