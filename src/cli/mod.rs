@@ -74,6 +74,8 @@ enum Command {
     SelftestTask { task: selftest::task::Task },
     #[command(name = doctor::probe::SUBCOMMAND, hide = true)]
     ProbeDriver,
+    #[command(name = run::for_python::SUBCOMMAND, hide = true)]
+    VariablesForPython { settings: String },
 }
 
 pub fn main() -> ExitCode {
@@ -89,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Selftest => selftest::run(),
         Command::SelftestTask { task } => selftest::task::perform(task),
         Command::ProbeDriver => doctor::probe::answer(),
+        Command::VariablesForPython { settings } => run::for_python::main(&settings),
     }
 }
 

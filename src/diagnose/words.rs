@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::cuda::{CodeKind, Target, kernel_name};
+use crate::python::cells;
 use crate::trace::{Call, Kernel, KeyFrames, NativeFrame, OwnFrames, PythonFrame};
 
 /// Such as `4,112`.
@@ -86,7 +87,7 @@ pub fn short_name(kernel: &Kernel) -> String {
 
 /// The innermost line that is not plumbing, or failing that the nearest thing to it.
 pub fn place(call: &Call) -> Option<String> {
-    let python_line = |it: &PythonFrame| format!("{}:{} in {}", it.file, it.line, it.function);
+    let python_line = |it: &PythonFrame| cells::spell(&it.file, it.line, &it.function);
     KeyFrames::of(&call.python_stack)
         .on_one_line(python_line)
         .or_else(|| native_place(&call.native_stack))

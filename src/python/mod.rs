@@ -1,5 +1,6 @@
 //! Reading CPython's frames from its memory, with no help from the interpreter and no GIL.
 
+pub mod cells;
 pub mod code;
 pub mod frames;
 pub mod line_table;

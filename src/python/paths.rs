@@ -1,5 +1,6 @@
 //! What a frame's file name says about whose code it is.
 
+use super::cells;
 use crate::trace::redact::paths::{base_name, within_package};
 
 /// Whether the file belongs to an installed package or the standard library.
@@ -54,6 +55,18 @@ const WRAPPERS: &[&str] = &[
     "wrapt",
 ];
 
+/// What runs a notebook's cells, and so lies under every one of its stacks.
+const NOTEBOOKS: &[&str] = &[
+    "IPython",
+    "colab_kernel_launcher.py",
+    "ipykernel",
+    "ipykernel_launcher.py",
+    "nest_asyncio.py",
+    "tornado",
+    "traitlets",
+    "zmq",
+];
+
 /// How interpreters name what a person typed.
 const TYPED: &[&str] = &[
     "<stdin",
@@ -61,6 +74,7 @@ const TYPED: &[&str] = &[
     "<input>",
     "<python-input-",
     "<ipython-input-",
+    "<timed ",
 ];
 
 /// The name of the code given to `python -c`, and also of most that is given to `exec`.
@@ -76,6 +90,8 @@ pub fn is_plumbing(file: &str, installed: bool, function: &str, line: u32) -> bo
         return file.starts_with("<frozen ")
             || FRAMEWORKS.contains(&package)
             || WRAPPERS.contains(&package)
+            || NOTEBOOKS.contains(&package)
+            || inside.starts_with("google/colab/")
             || is_standard_library(package);
     }
     is_generated(file) || is_console_script(file, function, line)
@@ -83,7 +99,7 @@ pub fn is_plumbing(file: &str, installed: bool, function: &str, line: u32) -> bo
 
 /// Whether the name is one that Python gives to code that came from no file, the same everywhere.
 pub fn is_anonymous(file: &str) -> bool {
-    matches!(file, FROM_STRING | "<stdin>") || file.starts_with("<frozen ")
+    matches!(file, FROM_STRING | "<stdin>") || file.starts_with("<frozen ") || cells::is_name(file)
 }
 
 fn is_generated(file: &str) -> bool {
@@ -185,6 +201,9 @@ mod tests {
             ("<file-4d5e6f>", false, false),
             ("<ipython-input-3-1a2b>", false, false),
             ("/tmp/ipykernel_7/123.py", false, false),
+            ("Cell In[3]", false, false),
+            ("<timed exec>", false, false),
+            ("/env/site-packages/IPython/core/magic.py", true, true),
             ("torch/train.py", false, false),
         ] {
             assert_eq!(

@@ -2,6 +2,7 @@
 
 use super::text::{clip, short_path};
 use crate::cuda::kernel_name;
+use crate::python::cells;
 use crate::trace::redact::paths::base_name;
 use crate::trace::{Call, KeyFrames, Launch, NativeFrame, OwnFrames, PythonFrame};
 
@@ -57,12 +58,8 @@ pub fn marked(mut lines: Vec<String>, from_waiting_thread: bool) -> Vec<String> 
 }
 
 pub fn python_line(frame: &PythonFrame) -> String {
-    format!(
-        "{}:{} in {}",
-        short_path(&frame.file),
-        frame.line,
-        clip(&frame.function, 80)
-    )
+    let function = clip(&frame.function, 80);
+    cells::spell(&short_path(&frame.file), frame.line, &function)
 }
 
 /// The innermost frame of the program's own code, and its caller.

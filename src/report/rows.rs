@@ -156,12 +156,13 @@ fn what_happened(rows: &mut Rows, process: &Process, failure: &Failure) {
         (None, _) => format!("no CUDA call was seen to fail{rank}"),
     };
     let ending = match process.exit_status {
-        _ if process.aborted => "aborted".into(),
-        Some(status) => format!("exited with status {status}"),
-        None => "failed".into(),
+        _ if process.aborted => "the process then aborted".into(),
+        Some(status) => format!("the process then exited with status {status}"),
+        // A process that lives on gets this report only in a notebook.
+        None => "a cell then failed".into(),
     };
     let late = (failure.trigger == Trigger::ProcessFailed)
-        .then(|| format!("shown because the process then {ending}, which may have another cause"));
+        .then(|| format!("shown because {ending}, which may have another cause"));
     rows.add("error", [line].into_iter().chain(late));
 }
 

@@ -42,7 +42,7 @@ pub struct Uncaught {
 
 impl Uncaught {
     /// Whether it is made up of Python's own errors, as which no library raises a CUDA error.
-    pub(super) fn is_pythons_own(&self) -> bool {
+    pub fn is_pythons_own(&self) -> bool {
         const OWN: [&str; 8] = [
             "AttributeError",
             "FileNotFoundError",

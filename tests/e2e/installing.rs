@@ -7,6 +7,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use object::Object;
 
+use crate::notebooks::assert_shows_kernel_and_cell;
 use crate::support::*;
 
 const FAULTS: &str = r#"
@@ -77,6 +78,33 @@ fn assert_traces(prefix: &Path) -> PathBuf {
     library.into()
 }
 
+/// Each environment's `bin` is off the path, as it often is for a notebook's kernel.
+fn assert_serves_notebooks(wheel: &Path, scratch: &Path) {
+    let with_ipykernel = [
+        (
+            "torch1.11",
+            rig::part("libraries").map(|it| it.join("site-packages")),
+        ),
+        ("notebook3.14", rig::site_packages("notebook3.14")),
+    ];
+    for (part, packages) in with_ipykernel {
+        let (Some(base), Some(packages)) = (rig::part(part), packages) else {
+            continue;
+        };
+        let (prefix, mut python) = (scratch.join(part), Command::new(base.join("bin/python")));
+        output_of(python.args(["-B", "-m", "venv"]).arg(&prefix));
+        output_of(builder(prefix.join("bin/pip")).arg("install").arg(wheel));
+        let python = Job::new(prefix.join("bin/python")).env("PYTHONDONTWRITEBYTECODE", "1");
+        // The `libraries` part leaves out what PyTorch's own brings.
+        let paths = [Some(packages), rig::site_packages(part)]
+            .into_iter()
+            .flatten();
+        assert_shows_kernel_and_cell(
+            python.env("PYTHONPATH", std::env::join_paths(paths).unwrap()),
+        );
+    }
+}
+
 #[test]
 #[ignore = "builds for release"]
 fn the_wheel_runs_on_old_glibc_and_lets_exceptions_through() {
@@ -96,6 +124,7 @@ fn the_wheel_runs_on_old_glibc_and_lets_exceptions_through() {
     );
     pip_install(&prefix, &wheel);
     let library = assert_traces(&prefix);
+    assert_serves_notebooks(&wheel, scratch.path());
 
     for file in [&library, &prefix.join("bin/cudatrace")] {
         let needs = output_of(Command::new("readelf").arg("--version-info").arg(file));

@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod child;
 mod core_dumps;
+pub mod for_python;
 mod lingering;
 mod preload;
 mod receipts;

@@ -34,7 +34,11 @@ pub fn list(library: &Path, inherited: &OsStr) -> OsString {
 /// A program linked with AddressSanitizer refuses to start behind any preloaded library unless it
 /// is told not to check. A later option overrides an earlier one, so the user's own come last.
 pub fn asan_options(inherited: &OsStr) -> OsString {
-    let mut options = OsString::from("verify_asan_link_order=0");
+    const OURS: &str = "verify_asan_link_order=0";
+    if inherited.as_bytes().starts_with(OURS.as_bytes()) {
+        return inherited.into();
+    }
+    let mut options = OsString::from(OURS);
     if !inherited.is_empty() {
         options.push(":");
         options.push(inherited);

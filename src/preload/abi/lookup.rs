@@ -66,11 +66,20 @@ pub fn silent_wrapper_ahead() -> Option<usize> {
 
 /// The next definition in the global scope. It leaves no `dlerror` behind.
 pub fn after_ours(name: &CStr, version: Option<&CStr>) -> Option<usize> {
+    quietly(libc::RTLD_NEXT, name, version)
+}
+
+/// The first definition in the global scope. It leaves no `dlerror` behind.
+pub fn in_global_scope(name: &CStr, version: Option<&CStr>) -> Option<usize> {
+    quietly(libc::RTLD_DEFAULT, name, version)
+}
+
+fn quietly(scope: *mut c_void, name: &CStr, version: Option<&CStr>) -> Option<usize> {
     // SAFETY: the arguments are C strings. A tail call would search from our caller instead.
     unsafe {
         let found = black_box(match version {
-            Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()),
-            None => system()(libc::RTLD_NEXT, name.as_ptr()),
+            Some(version) => libc::dlvsym(scope, name.as_ptr(), version.as_ptr()),
+            None => system()(scope, name.as_ptr()),
         });
         if found.is_null() {
             libc::dlerror();

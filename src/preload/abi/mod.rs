@@ -1,5 +1,6 @@
 //! CUDA's functions as the process has them: what they take, where they are, and our own calls.
 
+pub mod arrival;
 pub mod driver;
 pub mod hook;
 pub mod lookup;

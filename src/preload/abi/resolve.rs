@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::hook::Hook;
-use super::lookup;
+use super::hook::{Hook, Layer};
+use super::{arrival, lookup};
 use crate::preload::sys::object::{self, Object};
 
 pub const DRIVER_SONAME: &CStr = c"libcuda.so.1";
@@ -28,7 +28,7 @@ pub fn anywhere(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
     // A preload ahead of ours is the caller here, and calling it back would never end.
     let (mut is_past_us, mut found) = (false, Vec::new());
     object::for_each(|object| {
-        is_past_us |= object.is_ours();
+        is_past_us |= arrival::is_at_our_place(object);
         found.extend(defined_in(object, hook, version).filter(|_| is_past_us));
     });
     match found[..] {
@@ -56,6 +56,9 @@ pub fn only_ours_follows(caller: usize, hook: &Hook) -> bool {
 
 /// The definition that follows ours in the global scope.
 pub fn global(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
+    if arrival::was_late() {
+        return beside_unhooked_function(hook, version);
+    }
     let name = CString::new(hook.name).ok()?;
     let next = lookup::after_ours(&name, None)?;
     // The loader lets an unversioned definition, such as another preload's, satisfy any version.
@@ -66,6 +69,17 @@ pub fn global(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
     lookup::after_ours(&name, version)
 }
 
+/// For a library that was opened late, `RTLD_NEXT` searches only its own dependencies. But a
+/// function that we do not export shows which copy of CUDA the global scope has.
+fn beside_unhooked_function(hook: &Hook, version: Option<&CStr>) -> Option<usize> {
+    let unhooked = match hook.layer {
+        Layer::Driver => c"cuDriverGetVersion",
+        Layer::Runtime => c"cudaGetErrorString",
+    };
+    let neighbour = lookup::in_global_scope(unhooked, version)?;
+    object::containing(neighbour, |object| defined_in(object, hook, version))?
+}
+
 /// Whether the loader binds this name to us, and not to the program or an earlier preload.
 pub fn is_bound_to_us(hook: &Hook) -> bool {
     ahead_of_us(hook.name.as_bytes()).is_none()
@@ -74,7 +88,7 @@ pub fn is_bound_to_us(hook: &Hook) -> bool {
 /// The program's definition, or an earlier preload's. `RTLD_DEFAULT` cannot find it for us: this
 /// library is linked to search itself first.
 pub fn ahead_of_us(name: &[u8]) -> Option<usize> {
-    object::find_map(|object| match object.is_ours() {
+    object::find_map(|object| match arrival::is_at_our_place(object) {
         true => Some(None),
         false => Some(Some(object.symbols()?.definition(name)?.address)),
     })?

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use crate::cuda::Version;
 use crate::preload::abi::hook::{self, FIRST_LETTERS, Hook, Layer};
-use crate::preload::abi::{lookup, resolve};
+use crate::preload::abi::{arrival, lookup, resolve};
 use crate::preload::model::code::file_holding;
 use crate::preload::model::{gaps, startup};
 use crate::preload::stack::python;
@@ -44,8 +44,10 @@ pub fn cuda_users() -> Vec<CudaUser> {
     let static_runtimes = STATIC_RUNTIMES.lock().clone();
     // A program's own slots, and those that lead to a preload, are in a chain that we are part of.
     let mut interposers = Vec::new();
+    let mut is_ahead = true;
     object::find_map(|object| {
-        interposers.extend(object.span());
+        is_ahead &= !arrival::is_at_our_place(object);
+        interposers.extend(object.span().filter(|_| is_ahead || object.is_ours()));
         object.is_ours().then_some(())
     });
     let mut users = Vec::new();

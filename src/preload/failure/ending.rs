@@ -29,7 +29,7 @@ pub fn conclude(reports: &Reports, reporter: &mut Reporter) {
     reporter.say_last_word(reports);
 }
 
-fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
+pub fn has_fallen_back_to_the_cpu(error: &OpenError, details: &Details) -> bool {
     match error.kind {
         Kind::BadOrdinal => details.seen_at.is_long_past(),
         Kind::Tolerated { .. } if error::is_startup(error.code) => {

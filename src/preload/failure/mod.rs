@@ -6,6 +6,7 @@
 pub mod assert_text;
 pub mod call_log;
 mod caller;
+pub mod cells;
 pub mod coverage;
 pub mod driver_end;
 mod ending;
@@ -38,7 +39,7 @@ pub use caller::Caller;
 pub use ending::conclude;
 pub use incident::Incident;
 pub use outstanding::{launched, succeeded};
-pub use publish::{Reporter, catch_up, reporter};
+pub use publish::{Reporter, catch_up, catch_up_with, reporter};
 pub use reports::Reports;
 pub use surroundings::describe_process;
 

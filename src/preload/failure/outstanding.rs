@@ -72,6 +72,8 @@ pub struct Errors {
     pub latest_tolerated: Option<UnreportedError>,
     /// What destructors do after the verdict does not change it.
     pub has_ended: bool,
+    /// In a notebook, errors from before this cannot explain the current cell.
+    pub cell_started: Option<Moment>,
 }
 
 impl Errors {

@@ -41,7 +41,7 @@ pub struct Reporter {
     new_refusals: Pace<256>,
     new_outcomes: Pace<64>,
     shown: usize,
-    last_shown: Option<FailureId>,
+    pub(super) last_shown: Option<FailureId>,
     has_said_last_word: bool,
 }
 

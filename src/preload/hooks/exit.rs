@@ -16,7 +16,7 @@ use crate::preload::failure::{self, Reporter, Reports, driver_end, receipt};
 use crate::preload::model::history::CallSite;
 use crate::preload::stack::native;
 use crate::preload::sys::guard::BlockedSignals;
-use crate::preload::sys::{clock, guard, interrupted, thread};
+use crate::preload::sys::{clock, guard, interrupted, stderr, thread};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
@@ -169,6 +169,7 @@ fn let_other_calls_return(reports: &Reports) {
 }
 
 fn conclude(reports: &Reports, ending: Ending) {
+    stderr::release();
     if ending != Ending::Exit(0) {
         let_other_calls_return(reports);
     }

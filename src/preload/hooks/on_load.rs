@@ -9,10 +9,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::table::{self, HOOKS};
-use super::{dlsym, driver_imports, start, thunks, wrap};
+use super::{dlsym, driver_imports, late, start, thunks, wrap};
 use crate::config::Config;
 use crate::preload::abi::hook::{FIRST_LETTERS, Hook, Layer};
-use crate::preload::abi::{driver, lookup, resolve};
+use crate::preload::abi::{arrival, driver, lookup, resolve};
 use crate::preload::failure::coverage::{self, StaticRuntime};
 use crate::preload::model::gaps;
 use crate::preload::stack::python;
@@ -32,20 +32,26 @@ extern "C" fn library_starts(caller: usize) {
         let object = unsafe { object::pinned(caller) };
         if let Some(library) = object.filter(|object| !object.is_program() && !object.is_ours()) {
             python::notice_library(library.name().as_bytes());
-            examine(library);
+            examine(library, || true);
         }
     });
 }
 
-/// A program that is not checkpoint-independent may never call `__gmon_start__`.
+/// A program that is not position-independent may never call `__gmon_start__`.
 pub fn program_starts() {
+    arrival::notice();
+    if arrival::was_late() {
+        return late::examine_loaded_objects();
+    }
     // SAFETY: the program's headers lie inside it, and it is never unloaded.
     if let Some(program) = unsafe { object::pinned(libc::getauxval(libc::AT_PHDR) as usize) } {
-        examine(program);
+        examine(program, || true);
     }
 }
 
-fn examine(object: Object) {
+/// `is_idle` says whether the object's code can be changed now. The caller keeps the loader from
+/// working on the object meanwhile.
+pub fn examine(object: Object, is_idle: fn() -> bool) {
     let Some(symbols) = object.symbols().filter(|_| guard::is_tracing()) else {
         return;
     };
@@ -60,12 +66,15 @@ fn examine(object: Object) {
             bind_dlsym(object, &import);
         }
     }
+    if arrival::was_late() {
+        late::bind_c_library(object, &symbols);
+    }
     if is_driver {
         driver::forget();
         // If no call ever reaches us, `cudatrace run` should hear of that too.
         start::reports();
     } else if could_load_the_driver {
-        watch_static_runtime(object);
+        watch_static_runtime(object, is_idle);
     }
     driver_imports::watch(object, &symbols);
 }
@@ -92,7 +101,7 @@ fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook)
             },
         }
     } else if !object.contains(current) && resolve::is_definition(hook, current) {
-        // `RTLD_DEEPBIND` has put the object's own dependencies ahead of us.
+        // `RTLD_DEEPBIND` has put the object's own dependencies ahead of us, or we came late.
         wrap::wrapper(hook, current)
     } else {
         return;
@@ -101,7 +110,7 @@ fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook)
     // implementation, the loader is left to choose.
     let is_left_to_loader =
         unbound && target == hook.export() && resolve::depends_on_scope(object, hook, version);
-    // SAFETY: the target makes the same call, and no other thread is using the object yet.
+    // SAFETY: the target makes the same call, and the slot changes in one store.
     if target != current && !is_left_to_loader && !unsafe { object.redirect(import, target) } {
         gaps::note(
             format!("a call to {} may reach another copy of CUDA", hook.name),
@@ -110,10 +119,11 @@ fn bind(object: Object, symbols: &Symbols, import: &Import, hook: &'static Hook)
     }
 }
 
-/// Under `RTLD_DEEPBIND` an object gets glibc's `dlsym`, and would look the driver up unseen.
+/// Under `RTLD_DEEPBIND`, or if we came late, an object gets glibc's `dlsym`, and would look the
+/// driver up unseen.
 fn bind_dlsym(object: Object, import: &Import) {
     let current = import.current();
-    if current == dlsym::address() || object.is_program() {
+    if current == dlsym::address() || object.is_program() && !arrival::was_late() {
         return;
     }
     // With another wrapper about, ours might lead to it where the object would have gone around it.
@@ -123,35 +133,43 @@ fn bind_dlsym(object: Object, import: &Import) {
     let unbound = import.lazy && object.contains(current);
     let has_its_own = || object.symbols()?.definition(b"dlsym");
     if current == system || unbound && has_its_own().is_none() {
-        // SAFETY: ours ends in the same function, and no other thread is using the object yet.
+        // SAFETY: ours ends in the same function, and the slot changes in one store.
         // If this fails, the coverage check finds the slot as it was.
         unsafe { object.redirect(import, dlsym::address()) };
     }
 }
 
-fn watch_static_runtime(object: Object) {
+fn watch_static_runtime(object: Object, is_idle: fn() -> bool) {
     let runtime: Vec<_> = HOOKS
         .iter()
         .copied()
         .filter(|hook| hook.layer == Layer::Runtime)
         .collect();
     let names: Vec<_> = runtime.iter().map(|hook| hook.name).collect();
-    let allowed = LazyCell::new(|| Config::from_environment().0.patch_static_runtimes);
+    let obstacle = LazyCell::new(
+        || match Config::from_environment().0.patch_static_runtimes {
+            true => (!is_idle()).then_some("other threads were running when tracing began"),
+            false => Some("patching is turned off"),
+        },
+    );
     // The link works even when the program's file has been replaced or deleted.
     let file = if object.is_program() {
         Path::new("/proc/self/exe")
     } else {
         Path::new(object.name())
     };
-    let mut redirect =
-        |index: usize, original| allowed.then(|| thunks::thunk(runtime[index], original))?;
+    let mut redirect = |index: usize, original| {
+        obstacle
+            .is_none()
+            .then(|| thunks::thunk(runtime[index], original))?
+    };
     let runtime = match static_runtime::watch(file, object.bias, &names, &mut redirect) {
         Patching::Absent => return,
         Patching::Stripped => StaticRuntime::Stripped,
-        Patching::Patched { .. } if !*allowed => {
-            StaticRuntime::Unpatched("patching is turned off".into())
-        }
-        Patching::Patched { refused } => StaticRuntime::Patched { refused },
+        Patching::Patched { refused } => match *obstacle {
+            Some(why) => StaticRuntime::Unpatched(why.into()),
+            None => StaticRuntime::Patched { refused },
+        },
         Patching::Failed(why) => StaticRuntime::Unpatched(why),
     };
     (coverage::STATIC_RUNTIMES.lock()).insert(object.path(), runtime);

@@ -12,6 +12,7 @@ use crate::preload::sys::sync::Leaked;
 use crate::preload::sys::{guard, stderr};
 
 pub static REPORTS: Leaked<Reports> = Leaked::new();
+pub static CONFIG: Leaked<Config> = Leaked::new();
 
 #[cfg(interpose)]
 ctor::declarative::ctor! {
@@ -57,7 +58,6 @@ pub fn reports() -> &'static Reports {
 
 /// Forked children inherit the settings and the exit handler, so both are set up once.
 fn config() -> &'static Config {
-    static CONFIG: Leaked<Config> = Leaked::new();
     CONFIG.get().unwrap_or_else(|| {
         let (config, complaints) = Config::from_environment();
         let (config, is_first) = CONFIG.offer(config);

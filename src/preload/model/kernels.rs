@@ -330,7 +330,9 @@ impl Kernels {
             return Some((mangled, Code::in_memory(wrapper)));
         }
         // The runtime also takes the driver's handles.
-        let function = function.or_else(|| self.function(handles.runtime))?;
+        let Some(function) = function.or_else(|| self.function(handles.runtime)) else {
+            return registry::registered_unseen(handles.runtime);
+        };
         let loaded = lock(&self.tables)
             .modules
             .get(&function.module)

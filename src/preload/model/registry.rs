@@ -3,8 +3,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::code::Code;
 use super::kernels::Kernels;
+use crate::preload::abi::arrival;
 use crate::preload::abi::request::{Handle, Registration, text_at};
+use crate::preload::stack::native;
 use crate::preload::sys::sync::Inherited;
 
 #[derive(Default)]
@@ -76,4 +79,17 @@ pub fn look_up(function: Handle) -> Option<(String, usize)> {
         Some((text_at(*name)?, wrapper))
     };
     registered(&function).or_else(|| registered(registry.host_functions.get(&function)?))
+}
+
+/// For a kernel that was registered before we arrived, and that the driver has not named either.
+/// nvcc gives its host function the kernel's own name.
+pub fn registered_unseen(function: Handle) -> Option<(String, Code)> {
+    if !arrival::was_late() {
+        return None;
+    }
+    let known = REGISTRY.lock().host_functions.get(&function).copied();
+    let host_function = known.unwrap_or(function);
+    let code = Code::somewhere_in_file_holding(host_function);
+    code.library.as_ref()?;
+    Some((native::symbol_at(host_function).unwrap_or_default(), code))
 }

@@ -161,6 +161,23 @@ pub fn symbolise(Addresses(addresses): &Addresses) -> Vec<NativeFrame> {
     frames.into_iter().flatten().rev().collect()
 }
 
+/// The symbol, not demangled, of the function that starts at `address`.
+pub fn symbol_at(address: usize) -> Option<String> {
+    let objects = loaded_objects();
+    let object = objects
+        .iter()
+        .find(|object| object.span.contains(&address))?;
+    let (file, start) = (open(object).1?, address.wrapping_sub(object.bias) as u64);
+    let table = (file.symbol_table(SHT_SYMTAB)).or_else(|| file.symbol_table(SHT_DYNSYM))?;
+    let mut found = None;
+    file.each_symbol(table, |symbol| {
+        if elf_file::function_extent(symbol).is_some_and(|extent| extent.start == start) {
+            found = Some(*symbol);
+        }
+    });
+    file.symbol_name(table, &found?)
+}
+
 /// The object's path, and its file unless that has gone or been replaced.
 fn open(object: &Mapping) -> (PathBuf, Option<ElfFile>) {
     // The program has no name, and a relative one may mean something else by now.

@@ -178,13 +178,31 @@ impl<'a> Object<'a> {
     /// `target` must behave as the imported function, and no other thread may be changing the
     /// protection of this object.
     pub unsafe fn redirect(&self, import: &Import, target: usize) -> bool {
+        // SAFETY: on the caller's word.
+        unsafe { self.store(import.slot, target) }
+    }
+
+    /// Where its data lies.
+    pub fn writable(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let is_data = |s: &&Elf64_Phdr| s.p_type == elf::PT_LOAD && s.p_flags & elf::PF_W != 0;
+        self.segments.iter().filter(is_data).map(|segment| {
+            let start = self.loaded(segment.p_vaddr as usize);
+            start..start + segment.p_memsz as usize
+        })
+    }
+
+    /// As [`Self::redirect`], for any aligned pointer to a function in the object's data.
+    ///
+    /// # Safety
+    /// As for [`Self::redirect`].
+    pub unsafe fn store(&self, slot: usize, target: usize) -> bool {
         if self
-            .segment_with(elf::PT_LOAD, import.slot)
+            .segment_with(elf::PT_LOAD, slot)
             .is_none_or(|s| s.p_flags & elf::PF_W == 0)
         {
             return false;
         }
-        let page = import.slot & !(PAGE_SIZE - 1);
+        let page = slot & !(PAGE_SIZE - 1);
         // The loader rounds both ends of the read-only range down to a page.
         let sealed = self
             .segments
@@ -202,7 +220,7 @@ impl<'a> Object<'a> {
             if !protect(libc::PROT_READ | libc::PROT_WRITE) {
                 return false;
             }
-            (import.slot as *mut usize).write_volatile(target);
+            (slot as *mut usize).write_volatile(target);
             protect(libc::PROT_READ);
         }
         true

@@ -1,13 +1,56 @@
 //! Writes to standard error, unless descriptor 2 has become one of the program's own files.
+//! In a notebook, messages are held for Python to show.
 
 use std::io::IsTerminal;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
 
 use super::guard;
+use super::sync::lock;
 use crate::report::fresh_line;
 
 /// What descriptor 2 was when the process started, if it was open.
 static AT_START: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+
+/// The process whose messages are held, or 0. A forked child has no thread to collect them.
+static HOLDER: AtomicU32 = AtomicU32::new(0);
+static HELD: Mutex<String> = Mutex::new(String::new());
+static HELD_HAS_CHANGED: Condvar = Condvar::new();
+/// Beyond this nobody seems to be collecting, and messages are written as usual.
+const MOST_HELD_BYTES: usize = 1 << 20;
+
+pub fn hold() {
+    HOLDER.store(std::process::id(), Relaxed);
+}
+
+fn is_holding() -> bool {
+    HOLDER.load(Relaxed) == std::process::id()
+}
+
+fn held() -> Option<MutexGuard<'static, String>> {
+    is_holding().then(|| lock(&HELD)).filter(|_| is_holding())
+}
+
+/// Stops holding, and writes what was not collected.
+pub fn release() {
+    if let Some(mut held) = held() {
+        HOLDER.store(0, Relaxed);
+        HELD_HAS_CHANGED.notify_all();
+        write(&std::mem::take(&mut *held));
+    }
+}
+
+/// Waits until a message is held. False if none is going to be.
+pub fn await_held() -> bool {
+    let wait =
+        |held| HELD_HAS_CHANGED.wait_while(held, |it: &mut String| it.is_empty() && is_holding());
+    held().is_some_and(|held| wait(held).is_ok_and(|held| !held.is_empty()))
+}
+
+pub fn take_held() -> String {
+    held().map_or_else(String::new, |mut held| std::mem::take(&mut *held))
+}
 
 fn status(descriptor: i32) -> Option<libc::stat> {
     // SAFETY: zeros are a valid `stat`, and the pointer is to a live one.
@@ -64,6 +107,11 @@ pub fn wants_colour() -> bool {
 
 /// Starts on a fresh line. One write, so that the reports of several ranks do not interleave.
 pub fn write(text: &str) {
+    if let Some(mut held) = held().filter(|held| held.len() < MOST_HELD_BYTES) {
+        // Nothing tells whether a cell's output has stopped in the middle of a line.
+        held.extend(["\n", text]);
+        return HELD_HAS_CHANGED.notify_all();
+    }
     if !is_for_messages() {
         return;
     }

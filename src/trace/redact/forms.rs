@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::python::cells;
+
 /// Made-up file names that are the same for everyone, without their angle brackets.
 const STOCK_NAMES: &[&str] = &[
     "__array_function__ internals",
@@ -34,6 +36,9 @@ pub fn is_plain(path: &str) -> bool {
 
 /// The stock name that a made-up file name starts with. Whatever follows it may be private.
 pub fn stock_name(file: &str) -> Option<&str> {
+    if cells::is_name(file) {
+        return Some(file);
+    }
     let (name, rest) = file.strip_prefix('<')?.split_once('>')?;
     let is_number = |it: &str| it.len() <= 24 && it.chars().all(|it| it.is_ascii_hexdigit());
     let is_numbered = (NUMBERED_NAMES.iter())

@@ -88,7 +88,7 @@ extern "C" fn at_exit(_: PyObject, _: PyObject) -> PyObject {
         return null_mut();
     };
     // SAFETY: Python calls its exit handlers with the GIL held.
-    if let Some(Some(uncaught)) = guard::catching_with_errno(|| unsafe { last(api, python) }) {
+    if let Some(Some(uncaught)) = guard::catching_with_errno(|| unsafe { last(api) }) {
         let _ = UNCAUGHT.set(uncaught);
     }
     // SAFETY: as above. The caller takes the new reference.
@@ -100,14 +100,26 @@ extern "C" fn at_exit(_: PyObject, _: PyObject) -> PyObject {
 ///
 /// # Safety
 /// The thread holds the GIL.
-unsafe fn last(api: &Api, python: &Interpreter) -> Option<Uncaught> {
-    // SAFETY: no Python code runs here, so `sys` keeps the whole chain alive. Only exceptions are
+unsafe fn last(api: &Api) -> Option<Uncaught> {
+    let names = [c"last_exc", c"last_value"].into_iter();
+    // SAFETY: the thread holds the GIL, and `sys` keeps the exception alive.
+    unsafe {
+        let mut found = names.map(|name| (api.from_sys)(name.as_ptr()));
+        describe(found.find(|object| !object.is_null())?)
+    }
+}
+
+/// An exception, and those that led to it.
+///
+/// # Safety
+/// The thread holds the GIL, and `exception` is a live object.
+pub unsafe fn describe(exception: PyObject) -> Option<Uncaught> {
+    let (python, api) = (interpreter::find()?, api::find()?);
+    // SAFETY: no Python code runs here, so the whole chain stays alive. Only exceptions are
     // followed, and a type's name is a C string.
     unsafe {
         let (mut memory, layout) = (Unchecked::new(), python.layout);
-        let names = [c"last_exc", c"last_value"].into_iter();
-        let mut found = names.map(|name| (api.from_sys)(name.as_ptr()));
-        let mut waiting = vec![(found.find(|object| !object.is_null())?, true)];
+        let mut waiting = vec![(exception, true)];
         let mut uncaught = Uncaught::default();
         while let Some((object, is_cause)) = waiting.pop() {
             let type_address = memory.word(object as usize, layout.object_type)?;

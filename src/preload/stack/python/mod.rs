@@ -5,6 +5,7 @@
 //! that it came from, and stays good in a forked child.
 
 mod api;
+pub mod cells;
 pub mod exceptions;
 mod interner;
 mod interpreter;
@@ -284,4 +285,5 @@ pub fn notice_library(path: &[u8]) {
 /// Async-signal-safe.
 pub fn reset_after_fork() {
     tables::forget_index();
+    cells::NUMBERS.after_fork();
 }

@@ -171,6 +171,7 @@ pub fn frames(node: Node) -> Vec<PythonFrame> {
 }
 
 pub fn frame(file: String, function: String, line: u32) -> PythonFrame {
+    let file = super::cells::shown_as(file);
     let installed = paths::is_installed(&file);
     PythonFrame {
         plumbing: paths::is_plumbing(&file, installed, &function, line),

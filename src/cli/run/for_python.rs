@@ -1,0 +1,102 @@
+//! A hidden command that turns the settings of Python's `cudatrace.enable` into the variables that
+//! `run` would set, so that both take the same settings and check them alike.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use clap::{Arg, Args, Command, FromArgMatches};
+use serde_json::{Map, Value};
+
+use super::settings::Flags;
+use super::{CANNOT_START, preload};
+use crate::cli::{console, library};
+
+pub const SUBCOMMAND: &str = "variables-for-python";
+/// The exit status for a setting that does not exist.
+const UNKNOWN_SETTING: u8 = 3;
+
+/// `settings` is a JSON object. Prints the library's path, and then each variable as `NAME=value`,
+/// with a NUL after each.
+pub fn main(settings: &str) -> ExitCode {
+    let settings: Map<String, Value> = match serde_json::from_str(settings) {
+        Ok(settings) => settings,
+        Err(error) => return console::refuse(format!("unreadable settings: {error}")),
+    };
+    let command = Flags::augment_args(Command::new("enable").no_binary_name(true));
+    let mut given = Vec::new();
+    for (name, value) in &settings {
+        let Some(flag) = command.get_arguments().find(|it| it.get_id() == name) else {
+            let known = Vec::from_iter(command.get_arguments().map(|it| it.get_id().as_str()));
+            let known = known.join(", ");
+            console::warn(format!("there is no setting {name:?}; there are {known}"));
+            return UNKNOWN_SETTING.into();
+        };
+        given.push((flag, value));
+    }
+    let variables = match variables(&command, &given) {
+        Ok(variables) => variables,
+        Err(complaint) => return console::refuse(complaint),
+    };
+    let library = match library::path() {
+        Ok(path) => path,
+        Err(error) => {
+            console::warn(error);
+            return CANNOT_START.into();
+        }
+    };
+    let inherited = |name| env::var_os(name).unwrap_or_default();
+    let preloading = [
+        (
+            "LD_PRELOAD",
+            preload::list(&library, &inherited("LD_PRELOAD")),
+        ),
+        (
+            "ASAN_OPTIONS",
+            preload::asan_options(&inherited("ASAN_OPTIONS")),
+        ),
+    ];
+    let preloading = preloading.map(|(name, value)| (name.to_owned(), value));
+    let mut output = [library.as_os_str().as_bytes(), b"\0"].concat();
+    for (name, value) in variables.into_iter().chain(preloading) {
+        output.extend([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat());
+    }
+    console::print(output)
+}
+
+fn variables(
+    command: &Command,
+    given: &[(&Arg, &Value)],
+) -> Result<Vec<(String, OsString)>, String> {
+    let (mut words, mut turned_off) = (Vec::new(), Vec::new());
+    for (flag, value) in given {
+        let (name, long) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
+        match (value, flag.get_action().takes_values()) {
+            (Value::Null, _) => {}
+            (Value::String(text), true) => words.push(format!("--{long}={text}")),
+            (Value::Bool(true), false) => words.push(format!("--{long}")),
+            // No flag says this, but an earlier call or the environment may have turned it on.
+            (Value::Bool(false), false) => {
+                turned_off.push(format!("CUDATRACE_{}", name.to_uppercase()))
+            }
+            (_, true) => return Err(format!("{name} needs a value, and is not True or False")),
+            (_, false) => return Err(format!("{name} must be True or False")),
+        }
+    }
+    let flags = (command.clone().try_get_matches_from(words))
+        .and_then(|matches| Flags::from_arg_matches(&matches))
+        .map_err(|error| in_brief(&error))?;
+    let is_off = |name: &str| turned_off.iter().any(|it| it == name);
+    let (_, set) = flags.resolve(|name| env::var_os(name).filter(|_| !is_off(name)))?;
+    let set = set.into_iter().map(|(name, value)| (name.into(), value));
+    let off = turned_off.into_iter().map(|name| (name, "0".into()));
+    Ok(set.chain(off).collect())
+}
+
+/// Without the usage and hints that follow, which are for a command line.
+fn in_brief(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let first = text.trim_start_matches("error: ").split("\n\n").next();
+    Vec::from_iter(first.unwrap_or_default().lines().map(str::trim)).join(" ")
+}

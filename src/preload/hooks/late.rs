@@ -1,0 +1,83 @@
+//! Catching up with a program that opened the library while it was running, as Python's
+//! `cudatrace.enable` does.
+//!
+//! The loader binds no name to us that an earlier object defines, so every import is rebound by
+//! hand: those of the objects that are already there, and those of each that follows.
+
+use std::ffi::CString;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{kept_pointers, on_load};
+use crate::preload::abi::lookup;
+use crate::preload::sys::object::{self, Object, Symbols};
+use crate::preload::sys::{clock, thread};
+
+/// The C library's functions that are hooked, apart from `dlsym`.
+const HOOKED: [&[u8]; 5] = [b"abort", b"__assert_fail", b"_exit", b"_Exit", b"dlclose"];
+const FIRST_LETTERS: &[[u8; 2]] = &[*b"ab", *b"__", *b"_e", *b"_E", *b"dl"];
+
+/// For our constructor, during which the loader's lock keeps objects from coming and going.
+pub fn examine_loaded_objects() {
+    let mut starts = Vec::new();
+    object::for_each(|object| starts.extend(object.span().map(|span| span.start)));
+    // SAFETY: this thread holds the lock that unloading needs.
+    let pin = |start| unsafe { object::pinned(start) }.filter(|object| !object.is_ours());
+    let objects: Vec<_> = starts.into_iter().filter_map(pin).collect();
+    for &object in &objects {
+        on_load::examine(object, other_threads_come_to_rest);
+    }
+    kept_pointers::rebind(&objects);
+}
+
+/// Imports that lead to some other library's version of these functions are left with it.
+pub fn bind_c_library(object: Object, symbols: &Symbols) {
+    for import in symbols.imports(FIRST_LETTERS) {
+        if !HOOKED.contains(&import.name) {
+            continue;
+        }
+        // Naming our own function would give the C library's, for the same reason as above.
+        let ours = object::find_map(|object| {
+            let symbols = object.symbols().filter(|_| object.is_ours())?;
+            Some(symbols.definition(import.name)?.address)
+        });
+        let name = CString::new(import.name).unwrap_or_default();
+        let is_unbound = import.lazy && object.contains(import.current());
+        let reaches_system = match is_unbound {
+            true => lookup::in_global_scope(&name, None),
+            false => Some(import.current()),
+        } == lookup::after_ours(&name, None);
+        if let Some(ours) = ours.filter(|_| reaches_system) {
+            // SAFETY: ours ends in the same function, and this thread holds the loader's lock.
+            unsafe { object.redirect(&import, ours) };
+        }
+    }
+}
+
+/// Code that was loaded earlier is patched only at a moment when no other thread is on a
+/// processor or waiting for one. The instructions that are replaced make no system call, so a
+/// sleeping thread is not among them.
+fn other_threads_come_to_rest() -> bool {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    static HAS_WAITED_IN_VAIN: AtomicBool = AtomicBool::new(false);
+    let patience = match HAS_WAITED_IN_VAIN.load(Relaxed) {
+        true => Duration::ZERO,
+        false => PATIENCE,
+    };
+    let are_at_rest = clock::poll(patience, || others_are_asleep().filter(|it| *it)).is_some();
+    HAS_WAITED_IN_VAIN.fetch_or(!are_at_rest, Relaxed);
+    are_at_rest
+}
+
+fn others_are_asleep() -> Option<bool> {
+    let own = thread::id().to_string();
+    let threads = std::fs::read_dir("/proc/self/task").ok()?.flatten();
+    let mut others = threads.filter(|entry| entry.file_name() != *own);
+    Some(others.all(|entry| {
+        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
+        // The state follows the thread's name, which is in brackets. An ended thread has neither.
+        let state = memchr::memrchr(b')', &stat).and_then(|end| stat.get(end + 2));
+        matches!(state, None | Some(b'S' | b'Z'))
+    }))
+}

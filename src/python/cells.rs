@@ -1,0 +1,47 @@
+//! Notebook cells, named as IPython's tracebacks name them.
+
+/// What a frame has in place of a file.
+pub fn name(number: u64) -> String {
+    format!("Cell In[{number}]")
+}
+
+pub fn is_name(file: &str) -> bool {
+    let number = (file.strip_prefix("Cell In[")).and_then(|rest| rest.strip_suffix(']'));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
+}
+
+/// In a terminal, and in kernels before ipykernel 6, a cell's file is `<ipython-input-N-HASH>`.
+pub fn number_in(file: &str) -> Option<u64> {
+    let inside = file.strip_prefix("<ipython-input-")?.strip_suffix('>')?;
+    inside.split_once('-')?.0.parse().ok()
+}
+
+/// A frame as a report spells it: `train.py:8 in step`, or `Cell In[2], line 8 in step`.
+pub fn spell(file: &str, line: u32, function: &str) -> String {
+    match (is_name(file), function) {
+        (false, _) => format!("{file}:{line} in {function}"),
+        (true, "<module>") => format!("{file}, line {line}"),
+        (true, _) => format!("{file}, line {line} in {function}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_is_spelt_as_ipython_spells_it() {
+        let cell = name(number_in("<ipython-input-12-1a2b3c4d5e6f>").unwrap());
+        assert_eq!(spell(&cell, 2, "<module>"), "Cell In[12], line 2");
+        assert_eq!(spell(&cell, 2, "step"), "Cell In[12], line 2 in step");
+        assert_eq!(spell("a.py", 2, "<module>"), "a.py:2 in <module>");
+    }
+
+    #[test]
+    fn names_that_only_look_like_a_cell_are_not_one() {
+        for file in ["Cell In[plan]", "Cell In[2] plan", "Cell In[]", "<stdin>"] {
+            assert!(!is_name(file) && number_in(file).is_none(), "{file}");
+        }
+        assert_eq!(number_in("<ipython-input-1234567>"), None);
+    }
+}
