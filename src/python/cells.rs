@@ -16,6 +16,11 @@ pub fn number_in(file: &str) -> Option<u64> {
     inside.split_once('-')?.0.parse().ok()
 }
 
+/// Later kernels, and Colab's, name it by a hash alone.
+pub fn is_temporary_file(file: &str) -> bool {
+    file.contains("/ipykernel_") && !file.contains("-packages/") || file.contains("/ipython-input-")
+}
+
 /// A frame as a report spells it: `train.py:8 in step`, or `Cell In[2], line 8 in step`.
 pub fn spell(file: &str, line: u32, function: &str) -> String {
     match (is_name(file), function) {

@@ -15,6 +15,21 @@ impl Failure {
             .chain(threads.map(|thread| &thread.call))
     }
 
+    pub fn python_frames_mut(&mut self) -> impl Iterator<Item = &mut PythonFrame> {
+        let facts = &mut self.facts;
+        let allocations = facts.pointers.iter_mut().flat_map(|it| &mut it.allocation);
+        let threads = facts.hang.iter_mut().flat_map(|hang| &mut hang.threads);
+        let calls = std::iter::once(&mut self.call)
+            .chain(facts.earlier.iter_mut().map(|earlier| &mut earlier.call))
+            .chain(allocations.flat_map(|it| it.freed_at.iter_mut().chain([&mut it.allocated_at])))
+            .chain(threads.map(|thread| &mut thread.call));
+        let launches = (self.suspects.iter_mut())
+            .flat_map(|it| it.python_stack.iter_mut().chain(&mut it.forward_stack));
+        calls
+            .flat_map(|call| &mut call.python_stack)
+            .chain(launches)
+    }
+
     pub fn launch_frames(&self) -> impl Iterator<Item = &PythonFrame> {
         (self.suspects.iter()).flat_map(|it| it.python_stack.iter().chain(&it.forward_stack))
     }

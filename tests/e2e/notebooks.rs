@@ -178,3 +178,16 @@ fn loading_too_late_says_to_restart_the_kernel() {
     assert!(cells[1].stderr.contains("Restart the kernel"), "{cells:#?}");
     assert_eq!(cells[1].error, "");
 }
+
+#[test]
+#[ignore = "needs the rig"]
+fn cells_are_named_under_a_plain_preload_too() {
+    let faults = "import ctypes_driver as gpu\ngpu.launch(gpu.load('scale'))";
+    let Some(job) = notebook(&["pass", faults]) else {
+        return;
+    };
+    let job = job.sim(Sim::new().fault(Fault::kernel("scale")));
+    let failure = job.preloaded().failure();
+    assert_eq!(line_in(exact_suspect(&failure), "Cell In[2]"), Some(2));
+    assert_eq!(line_in(&failure["call"], "Cell In[2]"), Some(2));
+}

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::settings::Flags;
 use super::{CANNOT_START, preload};
 use crate::cli::{console, library};
+use crate::evidence::arming;
 
 pub const SUBCOMMAND: &str = "variables-for-python";
 /// The exit status for a setting that does not exist.
@@ -88,7 +89,13 @@ fn variables(
         .and_then(|matches| Flags::from_arg_matches(&matches))
         .map_err(|error| in_brief(&error))?;
     let is_off = |name: &str| turned_off.iter().any(|it| it == name);
-    let (_, set) = flags.resolve(|name| env::var_os(name).filter(|_| !is_off(name)))?;
+    let (config, mut set) = flags.resolve(|name| env::var_os(name).filter(|_| !is_off(name)))?;
+    // The library would set these itself, which is not safe once a program has threads.
+    if config.core_dump {
+        let folder = config.out.unwrap_or_default().join(arming::FOLDER);
+        let folder = std::path::absolute(folder).map_err(|error| error.to_string())?;
+        set.extend(arming::variables(&folder, |name| env::var_os(name)));
+    }
     let set = set.into_iter().map(|(name, value)| (name.into(), value));
     let off = turned_off.into_iter().map(|name| (name, "0".into()));
     Ok(set.chain(off).collect())

@@ -1,12 +1,17 @@
 //! A notebook's process outlives its failures, so each cell that fails gets the verdict that a
 //! program gets as it exits.
 
+use std::collections::HashMap;
+
 use super::ending::has_fallen_back_to_the_cpu;
 use super::{Reports, reporter};
+use crate::preload::stack::python::question;
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
 use crate::preload::sys::thread;
+use crate::python::cells;
 use crate::survival::{Kind, Uncaught};
+use crate::trace::Failure;
 
 pub fn starts(reports: &Reports) {
     lock(&reports.errors).cell_started = Some(Moment::now());
@@ -49,4 +54,16 @@ pub fn failed(reports: &Reports) {
             reporter.show_in_full(reports, id);
         }
     }
+}
+
+/// Under a plain preload nobody has told us the cells' names. This may wait a while for the GIL.
+pub fn name_by_asking(failure: &mut Failure) -> Option<()> {
+    (failure.python_frames_mut()).find(|frame| cells::is_temporary_file(&frame.file))?;
+    let numbers: HashMap<String, u64> = question::ask(include_str!("cell_numbers.py"))?;
+    for frame in failure.python_frames_mut() {
+        if let Some(&number) = numbers.get(&frame.file) {
+            frame.file = cells::name(number);
+        }
+    }
+    Some(())
 }

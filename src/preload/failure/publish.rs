@@ -9,7 +9,7 @@ use super::libraries::Catalogue;
 use super::outstanding::{Details, FailureId};
 use super::pace::Pace;
 use super::recorded::Recorded;
-use super::{Reports, coverage, operation, receipt};
+use super::{Reports, cells, coverage, operation, receipt};
 use crate::cuda::{error, mask};
 use crate::preload::model::lanes::Tally;
 use crate::preload::model::startup;
@@ -190,6 +190,7 @@ impl Reporter {
         if is_in_launch {
             self.add_model(reports, id);
         }
+        self.name_cells(reports, id);
         self.show(reports, id, is_old_news);
     }
 
@@ -220,6 +221,15 @@ impl Reporter {
         journal.add(&self.trace, (id, &failure), self.recorded.failures());
         self.save(reports);
         failure.diagnosis != before
+    }
+
+    fn name_cells(&mut self, reports: &Reports, id: FailureId) -> Option<()> {
+        cells::name_by_asking(&mut self.recorded.get(id)?.failure)?;
+        // A diagnosis may quote a line.
+        self.amend(reports, id, |trace, failure| {
+            failure.diagnosis = diagnose::diagnose(trace, failure);
+        });
+        Some(())
     }
 
     fn show(&mut self, reports: &Reports, id: FailureId, is_old_news: bool) {
