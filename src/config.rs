@@ -16,6 +16,7 @@ pub mod variable {
     pub const LOG_ALL: &str = "CUDATRACE_LOG_ALL";
     pub const LOG_LIMIT: &str = "CUDATRACE_LOG_LIMIT";
     pub const ONLY: &str = "CUDATRACE_ONLY";
+    pub const NEVER_WAIT: &str = "CUDATRACE_NEVER_WAIT";
     pub const AFTER: &str = "CUDATRACE_AFTER";
     pub const WAIT_LIMIT: &str = "CUDATRACE_WAIT_LIMIT";
     pub const HANG_TIMEOUT: &str = "CUDATRACE_HANG_TIMEOUT";
@@ -92,6 +93,8 @@ pub struct Config {
     pub log_limit_bytes: u64,
     /// In `sync` mode, wait only on kernels whose name matches.
     pub only: Option<Pattern>,
+    /// In `sync` mode, never wait on kernels whose name matches, nor on work behind them.
+    pub never_wait: Option<Pattern>,
     /// In `sync` mode, don't wait on this many first launches.
     pub after: u64,
     /// The longest that `sync` mode waits for one launch.
@@ -129,6 +132,7 @@ impl Config {
                 .unwrap_or(256)
                 .saturating_mul(1 << 20),
             only: reader.parsed(ONLY, str::parse),
+            never_wait: reader.parsed(NEVER_WAIT, str::parse),
             after: reader.parsed(AFTER, parse_count).unwrap_or(0),
             wait_limit: reader
                 .parsed(WAIT_LIMIT, parse_seconds)

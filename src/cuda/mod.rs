@@ -7,6 +7,7 @@ pub mod kernel_name;
 pub mod mask;
 mod target;
 mod version;
+pub mod waiting_kernels;
 pub mod xid;
 
 pub use target::{Capability, CodeKind, Suffix, Target};

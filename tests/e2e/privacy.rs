@@ -136,3 +136,14 @@ fn names_from_other_systems_are_aliased() {
     let aliases = stack.iter().filter(|it| text(&it["file"]).starts_with('<'));
     assert_eq!((aliases.count(), text(&stack[0]["file"])), (5, "script.py"));
 }
+
+#[test]
+fn changing_folder_exposes_no_folder_names() {
+    let before = r#"
+files = [os.environ["TMPDIR"] + "/zebrafish/fit.py", os.getcwd() + "/models/net.py"]
+os.chdir(os.environ["TMPDIR"])"#;
+    let run = failing_through("files", before).preloaded();
+    let written = run.read(&run.trace_paths()[0]);
+    assert!(!written.contains(SECRET), "{written}");
+    assert!(written.contains("\"models/net.py\""), "{written}");
+}

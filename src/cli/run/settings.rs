@@ -28,6 +28,10 @@ pub struct Flags {
     /// In sync mode, wait only on kernels whose name holds this; * is anything, and commas part alternatives
     #[arg(long, value_name = "PATTERN")]
     only: Option<Pattern>,
+    /// In sync mode, never wait on kernels whose name holds this, such as one that spins until the
+    /// program releases it; the pattern is as for --only
+    #[arg(long, value_name = "PATTERN")]
+    never_wait: Option<Pattern>,
     /// In sync mode, don't wait on the first N launches
     #[arg(long, value_name = "N", value_parser = config::parse_count)]
     after: Option<u64>,
@@ -100,6 +104,7 @@ impl Flags {
             (variable::LOG_ALL, switch(self.log_all)),
             (variable::LOG_LIMIT, text(self.log_limit)),
             (variable::ONLY, text(self.only.as_ref())),
+            (variable::NEVER_WAIT, text(self.never_wait.as_ref())),
             (variable::AFTER, text(self.after)),
             (variable::WAIT_LIMIT, text(self.wait_limit.as_ref())),
             (variable::HANG_TIMEOUT, text(self.hang_timeout.as_ref())),

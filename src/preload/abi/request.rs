@@ -41,7 +41,14 @@ pub enum Request {
         event: Handle,
         stream: Handle,
     },
-    DestroyEvent(Handle),
+    /// It is destroyed, or recorded behind the work of a whole context.
+    ForgetEvent(Handle),
+    /// All later work in a context waits for an event.
+    ContextAwaits {
+        context: Handle,
+        is_green: bool,
+        event: Handle,
+    },
     DestroyStream(Handle),
     EndContext(ContextEnd),
     DestroyGreenContext(Handle),
@@ -223,6 +230,16 @@ pub enum MemoryRequest {
 #[derive(Clone, Copy)]
 pub enum GraphRequest {
     BeginCapture,
+    /// A capture that replaces what a graph holds.
+    BeginRecapture {
+        graph: Handle,
+    },
+    BeginGraphicsCapture {
+        stream: Handle,
+    },
+    EndGraphicsCapture {
+        stream: Handle,
+    },
     EndCapture {
         stream: Handle,
         out: Out,

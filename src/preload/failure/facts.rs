@@ -117,22 +117,22 @@ fn memory_use(
             let exemption = state.captures.exemption(driver);
             exemption.call(|| driver.memory_info())?.ok()
         });
-    let live: Vec<_> = lock(&state.allocations).live().cloned().collect();
+    let live = lock(&state.allocations).live_bytes();
 
     let mut callers = HashMap::new();
     let mut by_library = HashMap::<_, u64>::new();
-    for allocation in live
+    for (origin, bytes) in live
         .iter()
-        .filter(|live| live.kind.is_on_host() == on_host && (on_host || live.device == device))
+        .filter(|(origin, _)| origin.on_host == on_host && (on_host || origin.device == device))
     {
-        let mut frames = allocation.allocated_at.native.innermost_first();
+        let mut frames = origin.stack.innermost_first();
         let library = frames.find_map(|address| {
             callers
                 .entry(address)
                 .or_insert_with(|| library_of_caller(address))
                 .clone()
         });
-        *by_library.entry(library.flatten()).or_default() += allocation.bytes;
+        *by_library.entry(library.flatten()).or_default() += bytes;
     }
     let mut live: Vec<_> = by_library
         .into_iter()

@@ -14,6 +14,7 @@ use super::peers::Peers;
 use super::{Incident, Reports, suspects};
 use crate::config::HANG_REQUEST_FILE;
 use crate::preload::abi::driver;
+use crate::preload::abi::request::Handle;
 use crate::preload::failure;
 use crate::preload::model::history::{CallSite, ThreadLog};
 use crate::preload::model::lane::Lane;
@@ -45,6 +46,10 @@ impl Reports {
             let _blocked = BlockedSignals::all();
             let watcher = Watcher {
                 reports: self,
+                tick: self.state.config.hang_timeout.map_or(TICK, |timeout| {
+                    (timeout / 4).clamp(Duration::from_millis(10), TICK)
+                }),
+                observed: Moment::now(),
                 request: request_time(self),
                 calls: HashMap::new(),
                 lanes: HashMap::new(),
@@ -100,15 +105,21 @@ struct Standstill {
     /// Changes whenever it does get further.
     position: u64,
     since: Moment,
-    /// Up to the last sign that it was unfinished, which a program that polls gives now and then.
+    /// The time since then for which the process has been running.
+    age: Duration,
+    /// Its age at the last sign that it was unfinished, which a program that polls gives now and then.
     lasted: Duration,
 }
 
 /// By the address of a thread's log or of a lane.
 type Standstills = HashMap<usize, Standstill>;
 
+type ByStream<'a> = HashMap<Handle, Vec<&'a Arc<Lane>>>;
+
 struct Watcher {
     reports: &'static Reports,
+    tick: Duration,
+    observed: Moment,
     request: Option<SystemTime>,
     calls: Standstills,
     lanes: Standstills,
@@ -120,11 +131,8 @@ struct Watcher {
 impl Watcher {
     fn run(mut self) {
         let (reports, watchdog) = (self.reports, &self.reports.watchdog);
-        let tick = reports.state.config.hang_timeout.map_or(TICK, |timeout| {
-            (timeout / 4).clamp(Duration::from_millis(10), TICK)
-        });
         loop {
-            std::thread::sleep(tick);
+            std::thread::sleep(self.tick);
             // A process whose main thread has left ends with its last thread, so ours must not linger.
             if !reports.state.threads.any_alive() {
                 watchdog.is_running.store(false, SeqCst);
@@ -133,14 +141,14 @@ impl Watcher {
                 }
             }
             if watchdog.is_stopped.load(SeqCst)
-                || thread::with(|thread| thread.trace(|| self.tick())).is_none()
+                || thread::with(|thread| thread.trace(|| self.look())).is_none()
             {
                 return;
             }
         }
     }
 
-    fn tick(&mut self) {
+    fn look(&mut self) {
         let reports = self.reports;
         let request = request_time(reports);
         let is_requested =
@@ -182,16 +190,23 @@ impl Watcher {
 
     /// Whatever waits for work that is advancing counts as advancing too.
     fn observe(&mut self) {
-        let lanes = self.reports.state.lanes.all();
+        let lanes = self.reports.state.lanes.busy();
+        let mut by_stream = ByStream::new();
+        for lane in &lanes {
+            by_stream.entry(lane.stream).or_default().push(lane);
+        }
+        // Far more than a tick means that the process was stopped, and the program lost that time too.
+        let since_last = std::mem::replace(&mut self.observed, Moment::now()).elapsed();
+        let passed = since_last.min(2 * self.tick);
         let seen: Vec<_> = lanes.iter().map(|lane| (lane, is_busy(lane))).collect();
         let unconfirmed = seen.into_iter().filter_map(|(lane, is_busy)| {
             let key = Arc::as_ptr(lane).addr();
             let is_watched = (is_busy || self.lanes.contains_key(&key))
                 && !lane.context.is_dead.load(Relaxed)
                 && !lane.contents().ledger.is_idle();
-            is_watched.then(|| (key, position_of(lane, &lanes), is_busy))
+            is_watched.then(|| (key, position_of(lane, &by_stream), is_busy))
         });
-        self.lanes = advance(&self.lanes, unconfirmed);
+        self.lanes = advance(&self.lanes, unconfirmed, passed);
 
         let threads = self.reports.state.threads.all().into_iter();
         let in_calls = threads
@@ -199,10 +214,10 @@ impl Watcher {
             .map(|log| {
                 let note = lock(&log.blocking).clone();
                 let awaited = note.awaited.lanes().filter(|_| note.call == log.calls());
-                let advanced: u64 = awaited.map(|lane| position_of(&lane, &lanes)).sum();
+                let advanced: u64 = awaited.map(|lane| position_of(&lane, &by_stream)).sum();
                 (key(log), log.calls().rotate_left(32) ^ advanced, true)
             });
-        self.calls = advance(&self.calls, in_calls);
+        self.calls = advance(&self.calls, in_calls, passed);
     }
 
     fn report(&self, trigger: Trigger, longest: Duration) {
@@ -309,17 +324,26 @@ fn key(log: &ThreadLog) -> usize {
 }
 
 /// Takes each key with its position, and whether it is known to be unfinished just now.
-fn advance(before: &Standstills, now: impl Iterator<Item = (usize, u64, bool)>) -> Standstills {
+fn advance(
+    before: &Standstills,
+    now: impl Iterator<Item = (usize, u64, bool)>,
+    passed: Duration,
+) -> Standstills {
     let standstill = |(key, position, is_busy)| {
         let unchanged = before.get(&key).filter(|old| old.position == position);
+        let older = unchanged.map(|old| Standstill {
+            age: old.age + passed,
+            ..*old
+        });
         let fresh = || Standstill {
             position,
             since: Moment::now(),
+            age: Duration::ZERO,
             lasted: Duration::ZERO,
         };
-        let mut standstill = unchanged.copied().or_else(|| bool::then(is_busy, fresh))?;
+        let mut standstill = older.or_else(|| bool::then(is_busy, fresh))?;
         if is_busy {
-            standstill.lasted = standstill.since.elapsed();
+            standstill.lasted = standstill.age;
         }
         Some((key, standstill))
     };
@@ -327,14 +351,14 @@ fn advance(before: &Standstills, now: impl Iterator<Item = (usize, u64, bool)>) 
 }
 
 /// How far a lane has got, together with those that it queues behind.
-fn position_of(lane: &Lane, all: &[Arc<Lane>]) -> u64 {
+fn position_of(lane: &Lane, busy: &ByStream) -> u64 {
     let mut ahead: Vec<_> = (lane.contents().prerequisites.iter())
         .flat_map(|checkpoint| checkpoint.lanes())
         .collect();
     ahead.extend(
-        all.iter()
+        (busy.get(&lane.stream).into_iter().flatten())
             .filter(|other| other.shares_stream_with(lane))
-            .cloned(),
+            .map(|other| Arc::clone(other)),
     );
     let done = |lane: &Lane| lane.contents().ledger.done();
     done(lane) + ahead.iter().map(|lane| done(lane)).sum::<u64>()

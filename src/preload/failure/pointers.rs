@@ -9,7 +9,7 @@ use crate::preload::abi::driver;
 use crate::preload::abi::request::{KernelLaunch, MemoryKind};
 use crate::preload::model::allocations::Allocation;
 use crate::preload::model::arguments::{self, ArgumentWord};
-use crate::preload::model::graphs::GraphKernel;
+use crate::preload::model::graph::GraphKernel;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;

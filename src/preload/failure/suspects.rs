@@ -43,7 +43,7 @@ pub fn of_fault(state: &State, reported_by: Option<&'static Context>) -> Suspect
     let mut suspects = Suspects::default();
     for (context, is_dead) in suspect_contexts(state, reported_by) {
         suspects.dropped += context.forgotten_work.load(Relaxed);
-        for lane in state.lanes.in_context(context) {
+        for lane in state.lanes.busy_in(context) {
             add(&mut suspects, &lane, true);
         }
         context.is_dead.fetch_or(is_dead, Relaxed);
@@ -89,7 +89,7 @@ pub fn unfinished_in(state: &State, is_meant: impl Fn(&Context) -> bool) -> Susp
     let mut suspects = Suspects::default();
     for lane in state
         .lanes
-        .all()
+        .busy()
         .into_iter()
         .filter(|lane| is_meant(lane.context))
     {
@@ -164,8 +164,8 @@ impl Listing<'_> {
                     },
                 );
             }
-            Job::Graph(graph) if !graph.nodes.is_empty() => {
-                for node in &graph.nodes {
+            Job::Graph(graph) if graph.kernels().next().is_some() => {
+                for node in graph.kernels() {
                     let time_us = self.state.calendar.unix_us(node.added);
                     let launch = Launch {
                         thread: node.thread,
@@ -175,6 +175,7 @@ impl Listing<'_> {
                     };
                     if let Some(place) =
                         self.add_launch(node.kernel, node.shape, node.stack, launch)
+                        && graph.has_arguments_of(node)
                     {
                         pointers::add_freed_since_capture(
                             self.state,

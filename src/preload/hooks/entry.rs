@@ -6,21 +6,32 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::{fast_path, intercept, table};
 use crate::cuda::error;
-use crate::preload::abi::hook::{Entry, Hook};
+use crate::preload::abi::hook::{Entry, Hook, Words};
 use crate::preload::abi::request::{KernelLaunch, Request};
 use crate::preload::abi::resolve;
 use crate::preload::sys::guard;
 
-/// The entry for the function of this name.
-pub const fn of(name: &str) -> Entry {
-    let entry: *const () = match name.as_bytes() {
-        b"cuLaunchKernel" | b"cuLaunchKernel_ptsz" => driver_launch as _,
-        b"cudaLaunchKernel"
-        | b"cudaLaunchKernel_ptsz"
-        | b"__cudaLaunchKernel"
-        | b"__cudaLaunchKernel_ptsz" => runtime_launch as _,
-        b"cudaGetLastError" | b"cudaPeekAtLastError" => last_error as _,
-        _ => any as _,
+/// The entry for the function of this name, whose row in the table lists this many words.
+///
+/// Six words travel in registers. An entry reads no more from the stack than its function takes,
+/// because the caller's stack may end there.
+pub const fn of(name: &str, words: usize) -> Entry {
+    let entry: *const () = match (name.as_bytes(), words) {
+        (b"cuLaunchKernel" | b"cuLaunchKernel_ptsz", _) => driver_launch as _,
+        (
+            b"cudaLaunchKernel"
+            | b"cudaLaunchKernel_ptsz"
+            | b"__cudaLaunchKernel"
+            | b"__cudaLaunchKernel_ptsz",
+            _,
+        ) => runtime_launch as _,
+        (b"cudaGetLastError" | b"cudaPeekAtLastError", _) => last_error as _,
+        (_, ..=6) => six_words as _,
+        (_, 8) => eight_words as _,
+        (_, 9) => nine_words as _,
+        (_, 10) => ten_words as _,
+        (_, 14) => fourteen_words as _,
+        _ => panic!("there is no entry for this many words"),
     };
     // SAFETY: it is only ever jumped to, with the registers that it takes.
     unsafe { transmute::<*const (), Entry>(entry) }
@@ -72,40 +83,36 @@ fn decoder<const N: usize>(hook: &'static Hook, given: [usize; N]) -> impl FnOnc
     }
 }
 
-#[cold]
-#[inline(never)]
+#[inline(always)]
 fn in_general<const N: usize>(hook: &'static Hook, real: usize, given: [usize; N]) -> usize {
-    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] =
-        std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
-    let (hook, real) = (std::ptr::from_ref(hook) as u64, real as u64);
-    // SAFETY: this is what a stub would have passed.
-    unsafe {
-        any(
-            a,
-            b,
-            c,
-            d,
-            e,
-            f,
-            g,
-            h,
-            i,
-            j,
-            k,
-            l,
-            m,
-            n,
-            f64::from_bits(hook),
-            f64::from_bits(real),
-        )
-    }
+    let words = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+    intercept_words(hook, real, &words)
 }
 
-entry! {
-    fn any(a b c d e f g h i j k l m n; hook, real) {
-        let decode = decoder(hook, [a, b, c, d, e, f, g, h, i, j, k, l, m, n]);
-        intercept::call(hook, real, decode, move || forward!(real, a b c d e f g h i j k l m n))
-    }
+/// The real function ignores the words that it does not take.
+#[inline(never)]
+fn intercept_words(hook: &'static Hook, real: usize, words: &Words) -> usize {
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = *words;
+    intercept::call(
+        hook,
+        real,
+        decoder(hook, *words),
+        move || forward!(real, a b c d e f g h i j k l m n),
+    )
+}
+
+macro_rules! general_entries {
+    ($($name:ident($($word:ident)*))*) => {
+        $(entry! { fn $name($($word)*; hook, real) { in_general(hook, real, [$($word),*]) } })*
+    };
+}
+
+general_entries! {
+    six_words(a b c d e f)
+    eight_words(a b c d e f g h)
+    nine_words(a b c d e f g h i)
+    ten_words(a b c d e f g h i j)
+    fourteen_words(a b c d e f g h i j k l m n)
 }
 
 entry! {

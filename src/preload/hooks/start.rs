@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::table::HOOKS;
 use super::{core_dump, exit, fork, on_load};
 use crate::config::Config;
+use crate::host;
 use crate::preload::failure::{Reporter, Reports, coverage, receipt};
-use crate::preload::model::state;
 use crate::preload::sys::sync::Leaked;
 use crate::preload::sys::{guard, stderr};
 
@@ -38,7 +38,7 @@ fn get_ready() {
     guard::announce_panics();
     guard::catching_with_errno(|| {
         stderr::remember();
-        state::remember_starting_folder();
+        host::starting_folder();
         coverage::HOOKS.get_or_init(|| HOOKS);
         core_dump::arm();
         exit::prepare();

@@ -1,5 +1,7 @@
 //! Every hooked function: its exported names, its leading arguments, and what they ask for.
 //!
+//! A row for a function that takes more than six words lists them all, since only those are passed on.
+//!
 //! `cuGetExportTable` must never appear here. Runtimes check that the driver is NVIDIA's by the
 //! addresses of those tables.
 
@@ -35,7 +37,7 @@ macro_rules! hooks {
                 per_thread: is_per_thread(stringify!($name)),
                 real: std::sync::atomic::AtomicUsize::new(0),
                 export: own_address,
-                enter: entry::of(stringify!($name)),
+                enter: entry::of(stringify!($name), <[&str]>::len(&[$(stringify!($argument)),*])),
                 decode,
             };
 
@@ -88,8 +90,10 @@ hooks! {
         cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device) => EndContext(ContextEnd::ReleasePrimary(device as i32));
         cuCtxEnablePeerAccess(context) => Memory(MemoryRequest::EnablePeer { context });
 
-        cuModuleLoad | cuLibraryLoadFromFile(out, path) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
-        cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary | cuLibraryLoadData(out, image) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
+        cuModuleLoad(out, path) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
+        cuLibraryLoadFromFile(out, path, _, _, _, _, _, _) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
+        cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary(out, image) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
+        cuLibraryLoadData(out, image, _, _, _, _, _, _) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
         cuLibraryGetModule(out, library) => Code(CodeRequest::ModuleOfLibrary { out: Out::new(out), library });
         cuModuleGetFunction(out, module, name) => find_function(out, module, name, HandleKind::Function);
         cuLibraryGetKernel(out, library, name) => find_function(out, library, name, HandleKind::Kernel);
@@ -97,7 +101,8 @@ hooks! {
         cuFuncGetAttribute | cuKernelGetAttribute | cuKernelSetAttribute(_, _, function) => Code(CodeRequest::About { function });
         cuFuncSetAttribute | cuFuncLoad(function) => Code(CodeRequest::About { function });
         cuModuleUnload | cuLibraryUnload(module) => Code(CodeRequest::Unload { module });
-        cuLinkAddData_v2 | cuLinkAddFile_v2 | cuLinkComplete() => Other;
+        cuLinkAddData_v2(_, _, _, _, _, _, _, _) => Other;
+        cuLinkAddFile_v2 | cuLinkComplete() => Other;
 
         cuLaunchKernel | cuLaunchKernel_ptsz(function, x, y, z, bx, by, bz, shared, stream, arguments, extra) => launch(stream, function, shape([x, y, z], [bx, by, bz], shared), arguments, extra);
         cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(function, x, y, z, bx, by, bz, shared, stream, arguments) => launch(stream, function, shape([x, y, z], [bx, by, bz], shared), arguments, 0);
@@ -119,7 +124,8 @@ hooks! {
         cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds(_, _, bytes) => if bytes == 0 { Other } else { Queue { stream: 0, work: Work::BlockingTransfer } };
         cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyHtoDAsync_v2 | cuMemcpyHtoDAsync_v2_ptsz | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz
             | cuMemcpyDtoDAsync_v2 | cuMemcpyDtoDAsync_v2_ptsz | cuMemsetD8Async | cuMemsetD8Async_ptsz | cuMemsetD16Async | cuMemsetD16Async_ptsz
-            | cuMemsetD32Async | cuMemsetD32Async_ptsz | cuMemcpy3DBatchAsync_v2 | cuMemcpy3DBatchAsync_v2_ptsz(_, _, _, stream) => transfer(stream);
+            | cuMemsetD32Async | cuMemsetD32Async_ptsz | cuMemcpy3DBatchAsync_v2 | cuMemcpy3DBatchAsync_v2_ptsz
+            | cuFabricCpyBatchAsync | cuFabricCpyBatchAsync_ptsz(_, _, _, stream) => transfer(stream);
         cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz | cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz | cuMemcpy3DPeerAsync | cuMemcpy3DPeerAsync_ptsz(_, stream) => transfer(stream);
         cuMemcpyPeerAsync | cuMemcpyPeerAsync_ptsz | cuMemsetD2D8Async | cuMemsetD2D8Async_ptsz | cuMemsetD2D16Async | cuMemsetD2D16Async_ptsz
             | cuMemsetD2D32Async | cuMemsetD2D32Async_ptsz(_, _, _, _, _, stream) => transfer(stream);
@@ -149,7 +155,10 @@ hooks! {
         cuStreamSynchronize | cuStreamSynchronize_ptsz | cuStreamQuery | cuStreamQuery_ptsz(stream) => Wait(Stream(stream));
         cuEventSynchronize | cuEventQuery(event) => Wait(Event(event));
         cuEventRecord | cuEventRecord_ptsz | cuEventRecordWithFlags | cuEventRecordWithFlags_ptsz(event, stream) => RecordEvent { event, stream };
-        cuEventDestroy | cuEventDestroy_v2(event) => DestroyEvent(event);
+        cuEventDestroy | cuEventDestroy_v2(event) => ForgetEvent(event);
+        cuCtxRecordEvent | cuGreenCtxRecordEvent(_, event) => ForgetEvent(event);
+        cuCtxWaitEvent(context, event) => ContextAwaits { context, is_green: false, event };
+        cuGreenCtxWaitEvent(green, event) => ContextAwaits { context: green, is_green: true, event };
         cuStreamDestroy | cuStreamDestroy_v2(stream) => DestroyStream(stream);
         cuStreamCreate | cuStreamCreateWithPriority | cuEventCreate | cuMemGetInfo_v2() => Other;
         cuEventElapsedTime | cuEventElapsedTime_v2 | cuPointerGetAttribute | cuPointerGetAttributes | cuModuleGetGlobal_v2
@@ -164,11 +173,15 @@ hooks! {
         cuMemMap(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Shared });
         cuMemUnmap(address, bytes) => Memory(MemoryRequest::Unmap { address, bytes: bytes as u64 });
         cuMemHostRegister_v2(address, bytes) => register(address, bytes);
-        cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out) => allocate(out, 0, MemoryKind::Shared);
+        // The handle is eight words on the stack, behind the six registers.
+        cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out, _, _, _, _, _, _, _, _, _, _, _, _, _) => allocate(out, 0, MemoryKind::Shared);
         cuMemFree_v2 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuMemHostUnregister | cuIpcCloseMemHandle(address) => Memory(MemoryRequest::Free { address });
 
         cuStreamBeginCapture | cuStreamBeginCapture_ptsz | cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz
             | cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz() => Graph(GraphRequest::BeginCapture);
+        cuStreamBeginRecaptureToGraph | cuStreamBeginRecaptureToGraph_ptsz(_, _, graph) => Graph(GraphRequest::BeginRecapture { graph });
+        cuStreamBeginCaptureToCig | cuStreamBeginCaptureToCig_ptsz(stream) => Graph(GraphRequest::BeginGraphicsCapture { stream });
+        cuStreamEndCaptureToCig | cuStreamEndCaptureToCig_ptsz(stream) => Graph(GraphRequest::EndGraphicsCapture { stream });
         cuStreamEndCapture | cuStreamEndCapture_ptsz(stream, out) => Graph(GraphRequest::EndCapture { stream, out: Out::new(out) });
         cuGraphAddKernelNode(out, graph, _, _, launch) => Graph(GraphRequest::Kernel { place: new_node(out, graph), launch: kernel_node(launch, false) });
         cuGraphAddKernelNode_v2(out, graph, _, _, launch) => Graph(GraphRequest::Kernel { place: new_node(out, graph), launch: kernel_node(launch, true) });
@@ -194,7 +207,7 @@ hooks! {
     // driver, the kernel's fatbin, and the name of the call that the program really made.
     Runtime {
         __cudaRegisterFatBinary(wrapper) => Register(Registration::Fatbin { wrapper });
-        __cudaRegisterFunction(fatbin, host_function, _, name) => Register(Registration::Function { fatbin, host_function, name });
+        __cudaRegisterFunction(fatbin, host_function, _, name, _, _, _, _, _, _) => Register(Registration::Function { fatbin, host_function, name });
         __cudaUnregisterFatBinary(fatbin) => Register(Registration::Unregister { fatbin });
         __cudaGetKernel | cudaGetKernel(out, host_function) => Register(Registration::Kernel { out: Out::new(out), host_function });
 

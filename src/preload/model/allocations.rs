@@ -1,10 +1,14 @@
 //! Live and recently freed memory, to hold a failed launch's arguments against.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use super::history::CallSite;
 use crate::preload::abi::request::MemoryKind;
+use crate::preload::stack::native::Addresses;
 use crate::preload::sys::clock::Moment;
 
 const KEPT_FREED: usize = 2048;
@@ -20,9 +24,25 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    fn origin(&self) -> Origin {
+        Origin {
+            on_host: self.kind.is_on_host(),
+            device: self.device,
+            stack: self.allocated_at.native.clone(),
+        }
+    }
+
     fn contains(&self, address: usize) -> bool {
         (address.wrapping_sub(self.start) as u64) < self.bytes.max(1)
     }
+}
+
+/// Where some memory is, and which native stack allocated it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub on_host: bool,
+    pub device: Option<u32>,
+    pub stack: Addresses,
 }
 
 /// An argument of a kernel in a graph, which each replay passes again.
@@ -36,6 +56,8 @@ pub struct CapturedPointer {
 #[derive(Default)]
 pub struct Allocations {
     live: BTreeMap<usize, Arc<Allocation>>,
+    /// The live bytes, so that a report need not visit each allocation.
+    totals: FxHashMap<Origin, u64>,
     freed: VecDeque<Arc<Allocation>>,
     /// Pairs of a device and one whose memory it may use.
     peers: Vec<(u32, u32)>,
@@ -45,9 +67,21 @@ impl Allocations {
     /// Whatever was in its place has gone, by a call that we did not see.
     pub fn add(&mut self, allocation: Allocation) {
         for gone in self.overlapping(allocation.start, allocation.bytes) {
-            self.live.remove(&gone.start);
+            self.remove(&gone);
         }
+        let total = self.totals.entry(allocation.origin()).or_default();
+        *total = total.saturating_add(allocation.bytes);
         self.live.insert(allocation.start, Arc::new(allocation));
+    }
+
+    fn remove(&mut self, allocation: &Allocation) {
+        self.live.remove(&allocation.start);
+        if let Entry::Occupied(mut total) = self.totals.entry(allocation.origin()) {
+            match total.get().saturating_sub(allocation.bytes) {
+                0 => total.remove(),
+                left => total.insert(left),
+            };
+        }
     }
 
     pub fn starting_at(&self, address: usize) -> Option<Arc<Allocation>> {
@@ -71,7 +105,7 @@ impl Allocations {
             .get(&allocation.start)
             .is_some_and(|live| Arc::ptr_eq(live, &allocation))
         {
-            self.live.remove(&allocation.start);
+            self.remove(&allocation);
         }
         let _ = allocation.freed_at.set((site, when));
         if self.freed.len() == KEPT_FREED {
@@ -85,6 +119,7 @@ impl Allocations {
     pub fn forget_device(&mut self, device: Option<u32>) {
         self.live
             .retain(|_, allocation| allocation.device != device);
+        self.totals.retain(|origin, _| origin.device != device);
         self.freed.retain(|allocation| allocation.device != device);
     }
 
@@ -109,8 +144,8 @@ impl Allocations {
         (found.start == address || self.live_at(address.wrapping_sub(1)).is_none()).then_some(found)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Arc<Allocation>> {
-        self.live.values()
+    pub fn live_bytes(&self) -> Vec<(Origin, u64)> {
+        self.totals.clone().into_iter().collect()
     }
 
     pub fn allow_peer(&mut self, device: u32, peer: u32) {

@@ -1,10 +1,12 @@
 //! Keeps our own stream operations clear of the program's graph captures, which they would
 //! invalidate or become part of.
 
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use super::contexts::Contexts;
 use super::gate::{Counted, Gate};
 use super::lane::Lane;
 use super::lanes::Lanes;
@@ -12,6 +14,7 @@ use crate::config::Mode;
 use crate::preload::abi::driver::{Driver, Restore};
 use crate::preload::abi::request::Handle;
 use crate::preload::sys::clock;
+use crate::preload::sys::sync::lock;
 
 /// Starting a capture is one quick driver call.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -23,16 +26,9 @@ pub struct Captures {
     starts: Gate,
     /// Counts the captures ever started.
     epoch: AtomicUsize,
-}
-
-/// Keeps a lane's flag up for as long as it lives.
-struct Touching<'a>(&'a AtomicBool);
-
-impl Drop for Touching<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.store(false, Release);
-    }
+    /// Streams that are being captured into a graphics command list, which the driver is not known
+    /// to count as capturing.
+    for_graphics: Mutex<Vec<Handle>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,11 +85,17 @@ impl Captures {
     pub fn status(&self, driver: &Driver, stream: Handle) -> Status {
         let epoch = self.epoch.load(SeqCst);
         match driver.capture_status(stream) {
+            Ok(0) if self.any_open() && self.is_for_graphics(stream) => Status::Unsafe,
             Ok(0) => Status::Clear(epoch),
             Ok(_) => Status::Capturing,
             Err(_) if self.any_open() => Status::Unsafe,
             Err(_) => Status::Clear(epoch),
         }
+    }
+
+    #[cold]
+    fn is_for_graphics(&self, stream: Handle) -> bool {
+        lock(&self.for_graphics).contains(&stream)
     }
 
     /// Without asking the driver unless a capture is known to be open.
@@ -117,11 +119,12 @@ impl Captures {
     }
 
     /// Runs `touch` only if no capture has come to affect the stream since `status` was learnt, and
-    /// keeps any from starting, and the stream from being destroyed, meanwhile.
+    /// keeps any from starting, and the stream and its context from being destroyed, meanwhile.
     #[inline(always)]
     pub fn if_clear<T>(
         &self,
         driver: &Driver,
+        contexts: &Contexts,
         lane: &Lane,
         status: Status,
         touch: impl FnOnce() -> T,
@@ -132,10 +135,7 @@ impl Captures {
         let _touching = clock::poll(
             PATIENCE,
             #[inline(always)]
-            || {
-                lane.is_touching.store(true, SeqCst);
-                Some(Touching(&lane.is_touching)).filter(|_| !self.starts.is_closed())
-            },
+            || Some(lane.touch()).filter(|_| !self.starts.is_closed() && !contexts.any_ending()),
         )?;
         let is_clear = !lane.stream_is_gone.load(SeqCst)
             && (epoch == self.epoch.load(SeqCst) || self.is_still_clear(driver, lane.stream));
@@ -150,16 +150,26 @@ impl Captures {
     /// The result must live until the program's call has returned.
     pub fn starting(&self, lanes: &Lanes) -> Counted<'_> {
         let starting = self.starts.close();
-        // A lane that is added or seen untouched from here on will find the gate closed.
-        for lane in lanes.all() {
-            lane.wait_until_untouched();
-        }
+        lanes.wait_until_untouched();
         starting
     }
 
     pub fn started(&self) {
         self.open.fetch_add(1, SeqCst);
         self.epoch.fetch_add(1, SeqCst);
+    }
+
+    pub fn started_for_graphics(&self, stream: Handle) {
+        lock(&self.for_graphics).push(stream);
+        self.started();
+    }
+
+    pub fn ended_for_graphics(&self, stream: Handle) {
+        let streams = &mut *lock(&self.for_graphics);
+        if let Some(place) = streams.iter().position(|other| *other == stream) {
+            streams.remove(place);
+            self.ended();
+        }
     }
 
     pub fn ended(&self) {

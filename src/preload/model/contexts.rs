@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::gate::{Counted, Gate};
+use super::lanes::Lanes;
 use super::markers::SpareMarkers;
 use super::state::State;
 use crate::cuda::error;
@@ -22,6 +23,10 @@ pub struct Context {
     pub handle: Handle,
     pub device: Option<u32>,
     pub is_dead: AtomicBool,
+    /// It has been destroyed, and our events in it have gone with it.
+    pub has_ended: AtomicBool,
+    /// All its work has been put behind an event that may not have happened yet.
+    pub awaits_event: AtomicBool,
     /// Lanes with work that we chose not to wait for, or gave up on. It may be holding up any
     /// other stream, so a long wait would be futile.
     pub stalled_lanes: AtomicUsize,
@@ -38,6 +43,12 @@ impl Context {
     #[inline(always)]
     pub fn is_quiet(&self) -> bool {
         !self.is_dead.load(Relaxed) && self.stalled_lanes.load(Relaxed) == 0
+    }
+
+    /// Whether new work may be waiting for something that we have not seen finish.
+    #[inline(always)]
+    pub fn may_be_held_up(&self) -> bool {
+        self.stalled_lanes.load(Relaxed) != 0 || self.awaits_event.load(Relaxed)
     }
 
     /// Makes it current for as long as the result lives, if it is not already.
@@ -129,8 +140,16 @@ impl Contexts {
         Some(self.get(driver, handle))
     }
 
-    pub fn ending(&self) -> Counted<'_> {
-        self.endings.close()
+    /// The result must live until the program's call has returned, and has been recorded.
+    pub fn ending(&self, lanes: &Lanes) -> Counted<'_> {
+        let ending = self.endings.close();
+        lanes.wait_until_untouched();
+        ending
+    }
+
+    #[inline(always)]
+    pub fn any_ending(&self) -> bool {
+        self.endings.is_closed()
     }
 
     /// For a call that may make a context, or that uses one which another thread may end.
@@ -198,6 +217,7 @@ impl Contexts {
 /// Drops all that we hold of the contexts that have ended. The driver has freed their events.
 pub fn forget(state: &State, driver: &Driver, end: ContextEnd) {
     for context in state.contexts.end(driver, end) {
+        context.has_ended.store(true, Relaxed);
         state.lanes.end_context(context);
         lock(&state.allocations).forget_device(context.device);
         state.kernels.invalidate();

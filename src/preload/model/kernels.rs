@@ -12,23 +12,14 @@ use rustc_hash::FxHashMap;
 use super::code::{self, Code};
 use super::registry;
 use crate::attribution::Totals;
-use crate::config::Config;
+use crate::config::{Config, Pattern};
 use crate::cuda::kernel_name;
+use crate::cuda::waiting_kernels::Awaits;
 use crate::preload::abi::driver;
 use crate::preload::abi::request::{CodeRequest, Handle, HandleKind};
 use crate::preload::sys::guard;
 use crate::preload::sys::sync::lock;
 use crate::trace::Kernel;
-
-/// Kernels that wait for peers which cannot start, or be served, until the launch has returned.
-const COLLECTIVES: &[&str] = &[
-    "nccl",
-    "nvshmem",
-    "deep_ep",
-    "cross_device_reduce",
-    "symmetric_memory",
-    "multimem_all",
-];
 
 /// A kernel that has been launched. It outlives its handles, and is never freed.
 pub struct Launchable {
@@ -36,10 +27,12 @@ pub struct Launchable {
     pub code: Code,
     /// Counts from 1, and tells kernels apart when their names are not known.
     pub number: usize,
-    pub is_collective: bool,
+    pub awaits: Option<Awaits>,
     /// It matches the pattern that narrows `sync` mode, or there is none.
     pub is_selected: bool,
     pub has_timed_out: AtomicBool,
+    /// A graph that holds it has timed out, through its fault or another's.
+    pub was_in_slow_graph: AtomicBool,
     /// The offset and size of each argument, where the driver can tell.
     pub parameters: OnceLock<Vec<[usize; 2]>>,
 }
@@ -367,9 +360,14 @@ impl Kernels {
         layout: Option<Vec<[usize; 2]>>,
         handles: Handles,
     ) -> &'static Launchable {
-        let is_selected = config.only.as_ref().is_none_or(|only| {
-            only.matches(&mangled) || only.matches(&kernel_name::demangle(&mangled))
-        });
+        let matches = |pattern: &Pattern| {
+            pattern.matches(&mangled) || pattern.matches(&kernel_name::demangle(&mangled))
+        };
+        let is_selected = config.only.as_ref().is_none_or(matches);
+        let awaits = match config.never_wait.as_ref().is_some_and(matches) {
+            true => Some(Awaits::Launcher),
+            false => Awaits::of(&mangled),
+        };
         let key = if mangled.is_empty() {
             format!("{} {}", handles.driver, handles.runtime)
         } else {
@@ -387,12 +385,13 @@ impl Kernels {
             return kernel;
         }
         let kernel = Box::leak(Box::new(Launchable {
-            is_collective: COLLECTIVES.iter().any(|part| mangled.contains(part)),
+            awaits,
             is_selected,
             mangled,
             code,
             number: all.len() + 1,
             has_timed_out: AtomicBool::new(false),
+            was_in_slow_graph: AtomicBool::new(false),
             parameters: layout.map(OnceLock::from).unwrap_or_default(),
         }));
         namesakes.push(kernel);

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::contexts::Context;
 use super::gate::LONGEST_HOLD;
+use super::lanes::Lanes;
 use super::markers::Marker;
 use super::task::Task;
 use crate::attribution::Lane as _;
@@ -29,6 +30,8 @@ pub struct Lane {
     pub context: &'static Context,
     pub stream: Handle,
     pub thread: u32,
+    /// Counts the lanes in the order in which they were made.
+    pub serial: u64,
     /// The stream or its context has been destroyed, and the handle may mean another by now.
     pub stream_is_gone: AtomicBool,
     /// Tells apart destroyed streams that had the same handle; 0 until then.
@@ -38,8 +41,8 @@ pub struct Lane {
     pub was_polled: AtomicBool,
     /// Another thread has used the same stream.
     pub is_shared: AtomicBool,
-    /// Its thread is putting something of ours on the stream.
-    pub is_touching: AtomicBool,
+    /// Its thread is using the stream, or an event of ours, on our behalf.
+    is_touching: AtomicBool,
     unposted: Unposted,
     contents: Mutex<Contents>,
 }
@@ -61,6 +64,18 @@ pub struct Contents {
     pub grace: Duration,
     pub marker: Option<Marker>,
     pub prerequisites: Prerequisites<Lane>,
+    /// It is on the list of busy lanes, or its thread is about to put it there.
+    pub is_listed: bool,
+}
+
+/// Keeps a lane's flag up for as long as it lives.
+pub struct Touching<'a>(&'a AtomicBool);
+
+impl Drop for Touching<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
 }
 
 /// A lane as its own thread holds it, with what that thread needs at each launch kept outside the
@@ -71,6 +86,8 @@ pub struct OwnLane {
     pub event: Cell<Option<Handle>>,
     pub marker: Cell<Option<Marker>>,
     may_have_prerequisites: Cell<bool>,
+    /// The number of an operation that may not finish until this thread carries on, or 0.
+    awaits_own_thread: Cell<u64>,
 }
 
 impl OwnLane {
@@ -80,14 +97,17 @@ impl OwnLane {
             event: Cell::new(None),
             marker: Cell::new(None),
             may_have_prerequisites: Cell::new(false),
+            awaits_own_thread: Cell::new(0),
         }
     }
 
     /// Enters an operation before its real call, so that work in flight is never overlooked.
     #[inline(always)]
-    pub fn begin(&self, task: Task, clock: &mut QuickClock) -> u64 {
+    pub fn begin(&self, lanes: &Lanes, task: Task, clock: &mut QuickClock) -> u64 {
         let roughly = clock.now();
-        let ledger = &mut self.contents_inline().ledger;
+        let mut contents = self.contents_inline();
+        let was_listed = std::mem::replace(&mut contents.is_listed, true);
+        let ledger = &mut contents.ledger;
         // Markers put two threads' work on one stream in order by these times. The flag is read
         // under the lock, so that a thread which sets it later will correct this entry.
         let begun = match self.is_shared.load(Relaxed) {
@@ -105,7 +125,31 @@ impl OwnLane {
         );
         arch::prefetch(ledger.address_ahead());
         arch::prefetch(ledger.address_ahead() + 64);
+        drop(contents);
+        if !was_listed {
+            lanes.list_as_busy(&self.lane);
+        }
         number
+    }
+
+    pub fn block_until_done(&self, number: u64) {
+        self.awaits_own_thread.set(number);
+    }
+
+    /// Whether its next work is behind something that waits for this very thread.
+    #[inline(always)]
+    pub fn is_blocked(&self) -> bool {
+        self.awaits_own_thread.get() != 0 && self.is_still_blocked()
+    }
+
+    #[cold]
+    fn is_still_blocked(&self) -> bool {
+        let number = self.awaits_own_thread.take();
+        let is_blocked = self.done() < number;
+        if is_blocked {
+            self.block_until_done(number);
+        }
+        is_blocked
     }
 
     /// A wait that starts now will cover the operation, and its marker if it is to have one.
@@ -163,6 +207,12 @@ impl Deref for OwnLane {
     }
 }
 
+impl AsRef<Arc<Lane>> for OwnLane {
+    fn as_ref(&self) -> &Arc<Lane> {
+        &self.lane
+    }
+}
+
 impl Drop for OwnLane {
     fn drop(&mut self) {
         lock(&self.context.spare_events).extend(self.event.take());
@@ -172,11 +222,12 @@ impl Drop for OwnLane {
 pub type Checkpoint = attribution::Checkpoint<Lane>;
 
 impl Lane {
-    pub fn new(context: &'static Context, stream: Handle, thread: u32) -> Self {
+    pub fn new(context: &'static Context, stream: Handle, thread: u32, serial: u64) -> Self {
         Self {
             context,
             stream,
             thread,
+            serial,
             stream_is_gone: AtomicBool::new(false),
             destruction: AtomicU64::new(0),
             thread_is_gone: AtomicBool::new(false),
@@ -191,6 +242,7 @@ impl Lane {
                 grace: LONGEST_GRACE,
                 marker: None,
                 prerequisites: Prerequisites::default(),
+                is_listed: false,
             }),
         }
     }
@@ -208,6 +260,14 @@ impl Lane {
         ledger.mark(unposted.marked.load(Acquire), Moment::LATEST);
         ledger.confirm(unposted.confirmed.load(Acquire));
         contents
+    }
+
+    /// Whoever is about to capture or destroy what the lane uses closes a gate or sets a flag, and
+    /// then waits until the lane is untouched. So check those after this call.
+    #[inline(always)]
+    pub fn touch(&self) -> Touching<'_> {
+        self.is_touching.store(true, SeqCst);
+        Touching(&self.is_touching)
     }
 
     pub fn wait_until_untouched(&self) {

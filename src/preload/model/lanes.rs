@@ -1,7 +1,7 @@
-//! All the lanes of the process, and where the program's events stand among them.
+//! All the lanes of the process. A program may have thousands, so no frequent call looks at them all.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -21,21 +21,27 @@ use crate::preload::sys::sync::lock;
 const KEPT_RETIRED: usize = 16;
 const KEPT_RETIRED_UNCONFIRMED: usize = 1024;
 
+type ByStream = FxHashMap<Handle, Vec<Arc<Lane>>>;
+
+/// This lock is taken before a lane's own.
 #[derive(Default)]
-pub struct Lanes {
-    all: Mutex<Vec<Arc<Lane>>>,
-    /// What lanes that are no longer kept had counted.
-    removed: Mutex<Tally>,
-    events: Mutex<FxHashMap<Handle, Event>>,
-    destroyed_streams: AtomicU64,
-}
+pub struct Lanes(Mutex<Index>);
 
 #[derive(Default)]
-struct Event {
-    checkpoint: Option<Checkpoint>,
-    /// Calls that are recording it. When they overlap, the driver may take them in either order.
-    recorders: usize,
-    is_contested: bool,
+struct Index {
+    /// By serial.
+    all: BTreeMap<u64, Arc<Lane>>,
+    /// Those whose stream has not been destroyed.
+    by_stream: ByStream,
+    /// Every lane that has unconfirmed work or a probe, and some that have had since the last look.
+    busy: ByStream,
+    /// Oldest first.
+    retired: VecDeque<Arc<Lane>>,
+    retired_unconfirmed: VecDeque<Arc<Lane>>,
+    /// What lanes that are no longer kept had counted.
+    removed: Tally,
+    lanes_made: u64,
+    streams_destroyed: u64,
 }
 
 /// Accepted launches, and how many of them are known to be done.
@@ -74,50 +80,56 @@ impl StreamName {
     }
 }
 
-impl Lanes {
-    pub fn all(&self) -> Vec<Arc<Lane>> {
-        lock(&self.all).clone()
+/// Takes lanes that have nothing left to do off a list of busy ones.
+fn drop_idle(busy: &mut Vec<Arc<Lane>>) {
+    busy.retain(|lane| {
+        let mut contents = lane.contents();
+        contents.is_listed = !(contents.ledger.is_idle() && contents.probes.is_empty());
+        if !contents.is_listed {
+            lane.was_polled.store(false, Relaxed);
+        }
+        contents.is_listed
+    });
+}
+
+impl Index {
+    fn busy(&mut self) -> impl Iterator<Item = &Arc<Lane>> {
+        self.busy.retain(|_, lanes| {
+            drop_idle(lanes);
+            !lanes.is_empty()
+        });
+        self.busy.values().flatten()
     }
 
-    pub fn is_empty(&self) -> bool {
-        lock(&self.all).is_empty()
-    }
-
-    pub fn in_context(&self, context: &Context) -> Vec<Arc<Lane>> {
-        lock(&self.all)
-            .iter()
-            .filter(|lane| ptr::eq(lane.context, context))
-            .cloned()
-            .collect()
-    }
-
-    pub fn add(&self, lane: Lane) -> Arc<Lane> {
-        let lane = Arc::new(lane);
-        let mut all = lock(&self.all);
-        let mut newer = all.iter().filter(|lane| lane.is_retired()).count();
-        for old in all.extract_if(.., |lane| {
-            lane.is_retired() && {
-                newer = newer.saturating_sub(1);
-                newer >= KEPT_RETIRED_UNCONFIRMED
-                    || newer >= KEPT_RETIRED && lane.contents().ledger.is_idle()
+    fn drop_oldest_retired(&mut self) {
+        let extra = self.retired.len().saturating_sub(KEPT_RETIRED);
+        let mut older = std::mem::take(&mut self.retired_unconfirmed);
+        older.extend(self.retired.drain(..extra));
+        let mut newer = older.len();
+        older.retain(|lane| {
+            newer -= 1;
+            let is_kept = newer < KEPT_RETIRED_UNCONFIRMED && !lane.contents().ledger.is_idle();
+            if !is_kept {
+                self.remove(lane);
             }
-        }) {
-            self.remove(&old);
-        }
-        for other in all.iter().filter(|other| other.shares_stream_with(&lane)) {
-            lane.is_shared.store(true, Relaxed);
-            other.is_shared.store(true, Relaxed);
-            let mut contents = other.contents();
-            contents.ledger.date_before(Moment::now());
-        }
-        all.push(lane.clone());
-        lane
+            is_kept
+        });
+        self.retired_unconfirmed = older;
     }
 
-    fn remove(&self, lane: &Lane) {
+    fn remove(&mut self, lane: &Arc<Lane>) {
+        self.all.remove(&lane.serial);
+        for index in [&mut self.by_stream, &mut self.busy] {
+            if let Some(lanes) = index.get_mut(&lane.stream) {
+                lanes.retain(|other| !Arc::ptr_eq(other, lane));
+                if lanes.is_empty() {
+                    index.remove(&lane.stream);
+                }
+            }
+        }
         let mut contents = lane.contents();
         let is_idle = contents.ledger.is_idle();
-        lock(&self.removed).add(&contents.ledger);
+        self.removed.add(&contents.ledger);
         lane.context
             .forgotten_work
             .fetch_add(contents.ledger.unfinished().len() as u64, Relaxed);
@@ -129,68 +141,114 @@ impl Lanes {
         }
         lock(&lane.context.spare_events).append(&mut contents.spare_events);
     }
+}
+
+impl Lanes {
+    pub fn all(&self) -> Vec<Arc<Lane>> {
+        lock(&self.0).all.values().cloned().collect()
+    }
+
+    /// Those with unconfirmed work or a probe, oldest first.
+    pub fn busy(&self) -> Vec<Arc<Lane>> {
+        let mut busy: Vec<_> = lock(&self.0).busy().cloned().collect();
+        busy.sort_by_key(|lane| lane.serial);
+        busy
+    }
+
+    pub fn busy_in(&self, context: &Context) -> Vec<Arc<Lane>> {
+        let mut busy = self.busy();
+        busy.retain(|lane| ptr::eq(lane.context, context));
+        busy
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).all.is_empty()
+    }
+
+    pub fn add(&self, context: &'static Context, stream: Handle, thread: u32) -> Arc<Lane> {
+        let index = &mut *lock(&self.0);
+        index.lanes_made += 1;
+        let lane = Arc::new(Lane::new(context, stream, thread, index.lanes_made));
+        let others = index.by_stream.entry(stream).or_default();
+        for other in others.iter().filter(|it| it.shares_stream_with(&lane)) {
+            lane.is_shared.store(true, Relaxed);
+            if !other.is_shared.swap(true, Relaxed) {
+                let mut contents = other.contents();
+                contents.ledger.date_before(Moment::now());
+            }
+        }
+        others.push(lane.clone());
+        index.all.insert(lane.serial, lane.clone());
+        lane
+    }
+
+    #[inline(never)]
+    pub fn list_as_busy(&self, lane: &Arc<Lane>) {
+        let busy = &mut lock(&self.0).busy;
+        busy.entry(lane.stream).or_default().push(lane.clone());
+    }
+
+    pub fn end_thread<'a>(&self, lanes: impl Iterator<Item = &'a Arc<Lane>>) {
+        let mut index = lock(&self.0);
+        for lane in lanes {
+            lane.contents().ledger.close();
+            if !lane.is_retired() {
+                index.retired.push_back(lane.clone());
+            }
+            lane.thread_is_gone.store(true, Relaxed);
+        }
+        index.drop_oldest_retired();
+    }
 
     pub fn end_context(&self, context: &Context) {
-        for lane in lock(&self.all).extract_if(.., |lane| ptr::eq(lane.context, context)) {
+        let index = &mut *lock(&self.0);
+        let is_its_own = |lane: &Arc<Lane>| ptr::eq(lane.context, context);
+        for retired in [&mut index.retired, &mut index.retired_unconfirmed] {
+            retired.retain(|lane| !is_its_own(lane));
+        }
+        for lane in Vec::from_iter(index.all.values().filter(|it| is_its_own(it)).cloned()) {
             lane.stream_is_gone.store(true, Relaxed);
-            self.remove(&lane);
+            index.remove(&lane);
         }
     }
 
     pub fn destroy_stream(&self, stream: Handle) {
-        let serial = self.destroyed_streams.fetch_add(1, Relaxed) + 1;
-        for lane in self.all() {
-            let is_its_own = lane.stream == stream && stream > PER_THREAD_STREAM;
-            if is_its_own && !lane.stream_is_gone.swap(true, SeqCst) {
-                lane.destruction.store(serial, Relaxed);
-                lane.wait_until_untouched();
+        let mut index = lock(&self.0);
+        let its_own = (stream > PER_THREAD_STREAM).then(|| index.by_stream.remove(&stream));
+        let Some(lanes) = its_own.flatten() else {
+            return;
+        };
+        index.streams_destroyed += 1;
+        for lane in &lanes {
+            if !lane.is_retired() {
+                index.retired.push_back(lane.clone());
             }
+            lane.stream_is_gone.store(true, SeqCst);
+            lane.destruction.store(index.streams_destroyed, Relaxed);
         }
+        index.drop_oldest_retired();
+        drop(index);
+        lanes.iter().for_each(|lane| lane.wait_until_untouched());
+    }
+
+    /// For a thread that has just closed a gate.
+    pub fn wait_until_untouched(&self) {
+        // A lane that is added or seen untouched from here on will find the gate closed.
+        self.all().iter().for_each(|it| it.wait_until_untouched());
     }
 
     pub fn stream_checkpoint(&self, name: StreamName) -> Checkpoint {
-        Checkpoint::of(lock(&self.all).iter().filter(|lane| name.matches(lane)))
+        let busy = &mut lock(&self.0).busy;
+        let checkpoint = busy.get_mut(&name.stream).map(|lanes| {
+            drop_idle(lanes);
+            Checkpoint::of(lanes.iter().filter(|lane| name.matches(lane)))
+        });
+        checkpoint.unwrap_or_default()
     }
 
     pub fn context_checkpoint(&self, context: Handle) -> Checkpoint {
-        Checkpoint::of(
-            lock(&self.all)
-                .iter()
-                .filter(|lane| lane.context.handle == context),
-        )
-    }
-
-    /// Nothing for an event that we did not see recorded, such as another process's.
-    pub fn event_checkpoint(&self, event: Handle) -> Option<Checkpoint> {
-        lock(&self.events).get(&event)?.checkpoint.clone()
-    }
-
-    /// False if another thread has recorded it meanwhile: a wait may have been for that record.
-    pub fn event_is_still_at(&self, event: Handle, checkpoint: &Checkpoint) -> bool {
-        let events = lock(&self.events);
-        events
-            .get(&event)
-            .and_then(|event| event.checkpoint.as_ref())
-            == Some(checkpoint)
-    }
-
-    pub fn begin_record(&self, event: Handle) {
-        let mut events = lock(&self.events);
-        let event = events.entry(event).or_default();
-        event.checkpoint = None;
-        event.is_contested = event.recorders != 0;
-        event.recorders += 1;
-    }
-
-    pub fn end_record(&self, event: Handle, checkpoint: Option<Checkpoint>) {
-        if let Some(event) = lock(&self.events).get_mut(&event) {
-            event.recorders = event.recorders.saturating_sub(1);
-            event.checkpoint = checkpoint.filter(|_| !event.is_contested);
-        }
-    }
-
-    pub fn destroy_event(&self, event: Handle) {
-        lock(&self.events).remove(&event);
+        let index = &mut *lock(&self.0);
+        Checkpoint::of(index.busy().filter(|lane| lane.context.handle == context))
     }
 
     /// Which of its kernel's launches this one was, from 1.
@@ -198,19 +256,19 @@ impl Lanes {
         let Kind::Kernel(kernel) = launch.task.kind() else {
             return None;
         };
-        let all = lock(&self.all);
-        let of_lanes = all.iter().map(|lane| {
+        let index = lock(&self.0);
+        let of_lanes = index.all.values().map(|lane| {
             let ledger = &lane.contents().ledger;
             ledger.launches_until(kernel, launch.begun)
         });
-        let number = of_lanes.sum::<Option<u64>>()? + lock(&self.removed).totals.of(kernel);
+        let number = of_lanes.sum::<Option<u64>>()? + index.removed.totals.of(kernel);
         Some(number.max(1))
     }
 
     pub fn tally(&self) -> Tally {
-        let all = lock(&self.all);
-        let mut tally = lock(&self.removed).clone();
-        for lane in all.iter() {
+        let index = lock(&self.0);
+        let mut tally = index.removed.clone();
+        for lane in index.all.values() {
             tally.add(&lane.contents().ledger);
         }
         tally

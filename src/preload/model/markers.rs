@@ -49,6 +49,7 @@ pub fn mark(state: &State, driver: &Driver, lane: &OwnLane, number: u64, status:
     };
     let written = state.captures.if_clear(
         driver,
+        &state.contexts,
         lane,
         status,
         #[inline(always)]

@@ -1,13 +1,14 @@
 //! What the threads of one process share. It is made at the first sign of CUDA.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 
 use super::allocations::Allocations;
 use super::capture::Captures;
 use super::contexts::Contexts;
+use super::events::Events;
 use super::gaps;
 use super::graphs::Graphs;
 use super::history::Threads;
@@ -15,6 +16,7 @@ use super::kernels::{Kernels, Launchable};
 use super::lanes::Lanes;
 use super::startup::Startup;
 use crate::config::{Config, Mode};
+use crate::host;
 use crate::preload::sys::clock::{Calendar, Moment};
 use crate::preload::sys::stderr;
 
@@ -28,6 +30,7 @@ pub struct State {
     pub threads: Threads,
     pub contexts: Contexts,
     pub lanes: Lanes,
+    pub events: Events,
     pub kernels: Kernels,
     pub captures: Captures,
     pub graphs: Graphs,
@@ -37,13 +40,6 @@ pub struct State {
     /// A runtime reaches the driver by a path that we cannot see, so its own calls are recorded.
     pub runtime_hides_driver: AtomicBool,
     markers_unavailable: AtomicBool,
-}
-
-static STARTING_FOLDER: OnceLock<PathBuf> = OnceLock::new();
-
-/// Programs change folder, and people look for the trace where they started them.
-pub fn remember_starting_folder() -> &'static PathBuf {
-    STARTING_FOLDER.get_or_init(|| std::env::current_dir().unwrap_or_default())
 }
 
 impl State {
@@ -58,6 +54,7 @@ impl State {
             threads: Threads::default(),
             contexts: Contexts::default(),
             lanes: Lanes::default(),
+            events: Events::default(),
             kernels: Kernels::default(),
             captures: Captures::default(),
             graphs: Graphs::default(),
@@ -73,11 +70,11 @@ impl State {
     }
 
     pub fn output_folder(&self) -> PathBuf {
-        let start = remember_starting_folder();
+        let start = host::starting_folder();
         self.config
             .out
             .as_ref()
-            .map_or_else(|| start.clone(), |out| start.join(out))
+            .map_or_else(|| start.to_owned(), |out| start.join(out))
     }
 
     #[inline]

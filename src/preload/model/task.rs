@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use super::graphs::Graph;
+use super::graph::Graph;
 use super::kernels::Launchable;
 use crate::attribution::{self, Kind};
 use crate::preload::abi::hook::Hook;

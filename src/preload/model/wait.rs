@@ -55,23 +55,33 @@ pub fn for_work(
     if !exemption.applies() {
         return WaitResult::Unconfirmed;
     }
-    let event = match record_probe(state, driver, lane, status) {
-        Some(Ok(event)) => event,
-        Some(Err(code)) => return failed(code),
-        None => return WaitResult::Unconfirmed,
-    };
-
-    // A short kernel on a quiet device needs none of the rest.
-    let is_quiet = lane.context.stalled_lanes.load(Relaxed) == 0;
-    if is_quiet && exemption.call(|| driver.query_event(event)) == Some(Ok(())) {
-        lane.event.set(Some(event));
-        lane.confirm_unprobed(number);
-        return WaitResult::Done;
+    let probed = state.captures.if_clear(
+        driver,
+        &state.contexts,
+        lane,
+        status,
+        #[inline(always)]
+        || {
+            let event = record_probe(driver, lane)?;
+            // A short kernel on a quiet device needs none of the rest.
+            let is_done = !lane.context.may_be_held_up()
+                && exemption.call(|| driver.query_event(event)) == Some(Ok(()));
+            Ok((event, is_done))
+        },
+    );
+    match probed {
+        Some(Ok((event, true))) => {
+            lane.event.set(Some(event));
+            lane.confirm_unprobed(number);
+            WaitResult::Done
+        }
+        Some(Ok((event, _))) => wait(state, driver, lane, (number, event), patience, &exemption),
+        Some(Err(code)) => failed(code),
+        None => WaitResult::Unconfirmed,
     }
-    wait(state, driver, lane, (number, event), patience, &exemption)
 }
 
-#[cold]
+#[inline(never)]
 fn wait(
     state: &State,
     driver: &Driver,
@@ -81,23 +91,26 @@ fn wait(
     exemption: &Exemption,
 ) -> WaitResult {
     let began = Moment::now();
-    let query = || match exemption.call(|| driver.query_event(event)) {
-        Some(Err(error::NOT_READY)) => None,
+    let query = || match unless_ending(state, lane, || exemption.call(|| driver.query_event(event)))
+    {
+        Some(Some(Err(error::NOT_READY))) => None,
+        Some(Some(answer)) => Some(answer),
         // The wait cannot go on until a capture ends, which may take this thread.
-        None => Some(Err(error::NOT_READY)),
-        answer => answer,
+        Some(None) => Some(Err(error::NOT_READY)),
+        None if lane.context.has_ended.load(Relaxed) => Some(Err(error::DEINITIALIZED)),
+        None => None,
     };
-    let is_stalled = || lane.context.stalled_lanes.load(Relaxed) != 0;
+    let is_stalled = || lane.context.may_be_held_up();
     let grace = is_stalled().then(|| lane.contents().grace);
     let limit = match patience {
         Patience::None => Duration::ZERO,
         Patience::Full => grace.unwrap_or(Duration::MAX).min(state.config.wait_limit),
     };
-    let answer = clock::poll(limit.min(BRIEF), query)
+    let answer = clock::spin(limit.min(BRIEF), query)
         .or_else(|| {
             let rest = limit.checked_sub(BRIEF)?;
             note_long_wait(state, lane);
-            clock::poll(rest, query)
+            clock::spin(rest, query)
         })
         .unwrap_or(Err(error::NOT_READY));
 
@@ -114,6 +127,7 @@ fn wait(
         Ok(()) => {
             lane.event.set(Some(event));
             lane.confirm(number);
+            lane.context.awaits_event.store(false, Relaxed);
             WaitResult::Done
         }
         Err(error::NOT_READY) => {
@@ -130,10 +144,18 @@ fn wait(
         }
         Err(code) => {
             lane.event.set(Some(event));
-            flush_device_output(driver, exemption, event, code);
+            unless_ending(state, lane, || {
+                flush_device_output(driver, exemption, event, code)
+            });
             failed(code)
         }
     }
+}
+
+/// Another thread may destroy the context during a wait, and that frees our event.
+fn unless_ending<T>(state: &State, lane: &Lane, use_event: impl FnOnce() -> T) -> Option<T> {
+    let _touching = lane.touch();
+    (!state.contexts.any_ending() && !lane.context.has_ended.load(Relaxed)).then(use_event)
 }
 
 /// A hang report may find the thread here, and only the thread can take its native stack.
@@ -149,31 +171,13 @@ fn note_long_wait(state: &State, lane: &Lane) {
 }
 
 #[inline(always)]
-fn record_probe(
-    state: &State,
-    driver: &Driver,
-    lane: &OwnLane,
-    status: Status,
-) -> Option<driver::Result<Handle>> {
-    let event = match lane
-        .event
-        .take()
-        .map_or_else(|| another_event(driver, lane), Ok)
-    {
-        Ok(event) => event,
-        refused => return Some(refused),
-    };
-    let recorded = state.captures.if_clear(
-        driver,
-        lane,
-        status,
-        #[inline(always)]
-        || driver.record_event(event, lane.stream),
-    );
-    if recorded != Some(Ok(())) {
+fn record_probe(driver: &Driver, lane: &OwnLane) -> driver::Result<Handle> {
+    let event = (lane.event.take()).map_or_else(|| another_event(driver, lane), Ok)?;
+    let recorded = driver.record_event(event, lane.stream);
+    if recorded.is_err() {
         lane.event.set(Some(event));
     }
-    Some(recorded?.map(|()| event))
+    recorded.map(|()| event)
 }
 
 #[cold]
@@ -223,9 +227,10 @@ fn failed(code: i32) -> WaitResult {
 }
 
 /// Confirms whatever has finished of the work that we did not wait for. The error is a fault.
+/// The caller holds off the ending of contexts.
 pub fn poll_probes(state: &State, driver: &Driver, context: &Context) -> Result<(), (i32, Handle)> {
     let exemption = state.captures.exemption(driver);
-    for lane in state.lanes.in_context(context) {
+    for lane in state.lanes.busy_in(context) {
         loop {
             // Not under the lock: after a core dump, the driver ends the process inside this call.
             let oldest = || lane.contents().probes.front().copied();
@@ -254,12 +259,13 @@ pub fn catch_up(
     context: &Context,
     patience: Patience,
 ) -> Option<i32> {
+    let _none_ending = state.contexts.hold_off_endings(Duration::ZERO)?;
     let limit = match patience {
         Patience::None => Duration::ZERO,
         Patience::Full => lock(&context.last_futile_wait).elapsed() / 8,
     };
     let limit = limit.min(LONGEST_GRACE).min(state.config.wait_limit);
-    let outcome = clock::poll(limit, || {
+    let outcome = clock::spin(limit, || {
         Some(poll_probes(state, driver, context))
             .filter(|polled| polled.is_err() || context.stalled_lanes.load(Relaxed) == 0)
     });

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Recorder;
-use super::queue::{Queued, patience};
+use super::queue::{Queued, patience, patience_on};
 use crate::preload::abi::driver::Driver;
 use crate::preload::abi::hook::Hook;
 use crate::preload::failure;
@@ -29,9 +29,9 @@ impl Recorder {
         }
         let mut fault = None;
         if context.stalled_lanes.load(Relaxed) != 0 {
-            fault = wait::catch_up(state, driver, context, patience(&queued.job));
+            fault = wait::catch_up(state, driver, context, patience_on(lane, &queued.job));
         }
-        if is_narrowed && fault.is_none() && patience(&queued.job) == Patience::Full {
+        if is_narrowed && fault.is_none() && patience_on(lane, &queued.job) == Patience::Full {
             fault = self.wait_for_skipped_work(driver, lane, queued.status);
         }
         if let Some(code) = fault {
@@ -49,7 +49,7 @@ impl Recorder {
         let is_selected = self.state.config.only.is_none()
             || match job {
                 Job::Kernel(kernel) => kernel.is_selected,
-                Job::Graph(graph) => graph.nodes.iter().any(|node| node.kernel.is_selected),
+                Job::Graph(graph) => graph.kernels().any(|node| node.kernel.is_selected),
                 Job::Transfer | Job::Barrier => false,
             };
         // What may block still gets its probe, which keeps later waits short.

@@ -95,7 +95,7 @@ impl Recorder {
             shape: launch.shape,
             stack: self.caller.walker.capture(),
         };
-        let number = lane.begin(task, &mut self.clock);
+        let number = lane.begin(&state.lanes, task, &mut self.clock);
         let in_call = is_outermost.then(|| self.begin_outermost(hook));
         (
             self.outermost.reached_driver,

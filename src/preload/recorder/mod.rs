@@ -43,6 +43,7 @@ pub struct Recorder {
     unresolved_kernel: Handle,
     logs_all: bool,
     is_narrowed: bool,
+    updates_since_replay: u32,
     transfer_timed_out: bool,
     skipped_work_timed_out: bool,
 }
@@ -99,6 +100,7 @@ impl Recorder {
             clock: QuickClock::default(),
             is_narrowed: reports.state.config.is_narrowed(),
             logs_all: reports.call_log.is_some(),
+            updates_since_replay: 0,
             transfer_timed_out: false,
             skipped_work_timed_out: false,
         }
@@ -343,10 +345,8 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        for lane in self.lanes.values() {
-            lane.thread_is_gone.store(true, Relaxed);
-            lane.contents().ledger.close();
-        }
+        let lanes = self.lanes.values().map(|lane| OwnLane::as_ref(lane));
+        self.state.lanes.end_thread(lanes);
         self.caller.log.thread.store(0, Release);
     }
 }

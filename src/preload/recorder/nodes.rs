@@ -2,14 +2,19 @@
 
 use super::Recorder;
 use crate::preload::abi::driver;
-use crate::preload::abi::request::{Handle, KernelLaunch, Work};
+use crate::preload::abi::hook::Hook;
+use crate::preload::abi::request::{GraphRequest, Handle, KernelLaunch, NodePlace, Work};
 use crate::preload::model::allocations::CapturedPointer;
-use crate::preload::model::arguments;
-use crate::preload::model::graphs::GraphKernel;
-use crate::preload::model::kernels::Launchable;
+use crate::preload::model::graph::{Content, GraphKernel};
+use crate::preload::model::kernels::{Handles, Launchable};
 use crate::preload::model::task::Job;
+use crate::preload::model::{arguments, gaps};
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
+
+/// Between two replays, the arguments of this many updated nodes are read. Reading them safely takes
+/// system calls, and some programs update thousands of nodes for each replay.
+const MOST_UPDATES_READ: u32 = 64;
 
 impl Recorder {
     #[cold]
@@ -17,25 +22,60 @@ impl Recorder {
         let id = driver::get()
             .and_then(|driver| driver.capture_id(stream).ok())
             .unwrap_or(0);
-        let graphs = &self.state.graphs;
-        match (job, work) {
+        let content = match (job, work) {
             (Job::Kernel(kernel), Work::Kernel(launch)) => {
-                let node = self.graph_node(kernel, launch);
-                graphs.capture(id, |graph| graph.push(node));
+                self.graph_node(kernel, launch, self.pointers(kernel, launch))
             }
-            (Job::Graph(child), _) => graphs.capture(id, |graph| graph.absorb(child, 0)),
-            (_, Work::Barrier) => graphs.capture(id, |graph| graph.may_block = true),
-            _ => {}
+            (Job::Graph(child), _) => child.content(),
+            (_, Work::Barrier) => Content::BARRIER,
+            _ => return,
+        };
+        self.state.graphs.capture(id, content);
+    }
+
+    pub(super) fn graph_changed(&mut self, hook: &Hook, request: GraphRequest) {
+        let (graphs, captures) = (&self.state.graphs, &self.state.captures);
+        match request {
+            GraphRequest::Kernel { place, launch } => {
+                let kernel = self.kernel(Handles {
+                    driver: launch.function,
+                    runtime: 0,
+                });
+                let is_new = matches!(place, NodePlace::New { .. });
+                self.updates_since_replay =
+                    self.updates_since_replay.saturating_add(u32::from(!is_new));
+                let pointers = match is_new || self.updates_since_replay <= MOST_UPDATES_READ {
+                    true => self.pointers(kernel, &launch),
+                    false => Vec::new(),
+                };
+                graphs.set_node(place, self.graph_node(kernel, &launch, pointers));
+            }
+            GraphRequest::Barrier { place } => graphs.set_node(place, Content::BARRIER),
+            GraphRequest::Child { place, child } => {
+                graphs.set_node(place, graphs.source(child).content())
+            }
+            GraphRequest::Clone { out, from } => graphs.clone_source(out.get(), from),
+            GraphRequest::Instantiate { out, from } => graphs.instantiate(out.get(), from),
+            GraphRequest::Update { executable, from } => graphs.update(executable, from),
+            GraphRequest::BeginCapture => captures.started(),
+            GraphRequest::BeginRecapture { graph } => {
+                graphs.forget(graph);
+                captures.started();
+            }
+            GraphRequest::BeginGraphicsCapture { stream } => {
+                let what = "work that is captured into a graphics command list is not followed";
+                gaps::note(what.into(), true);
+                captures.started_for_graphics(hook.stream(stream));
+            }
+            GraphRequest::EndGraphicsCapture { stream } => {
+                captures.ended_for_graphics(hook.stream(stream))
+            }
+            GraphRequest::EndCapture { .. } | GraphRequest::Destroy(_) => {}
         }
     }
 
-    pub(super) fn graph_node(
-        &mut self,
-        kernel: &'static Launchable,
-        launch: &KernelLaunch,
-    ) -> GraphKernel {
+    fn pointers(&self, kernel: &Launchable, launch: &KernelLaunch) -> Vec<CapturedPointer> {
         let words = arguments::words(kernel, launch);
-        let stack = self.caller.walker.capture();
         let allocations = lock(&self.state.allocations);
         let pointers = words.iter().filter_map(|word| {
             let allocation = allocations.live_at(word.value)?.clone();
@@ -45,14 +85,22 @@ impl Recorder {
                 allocation,
             })
         });
-        GraphKernel {
-            handle: 0,
+        pointers.collect()
+    }
+
+    fn graph_node(
+        &mut self,
+        kernel: &'static Launchable,
+        launch: &KernelLaunch,
+        pointers: Vec<CapturedPointer>,
+    ) -> Content {
+        Content::from(GraphKernel {
             kernel,
             shape: launch.shape,
-            stack,
+            stack: self.caller.walker.capture(),
             thread: self.caller.thread,
             added: Moment::now(),
-            pointers: pointers.collect(),
-        }
+            pointers,
+        })
     }
 }

@@ -6,16 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Recorder;
 use crate::config::Mode;
 use crate::cuda::error;
+use crate::cuda::waiting_kernels::Awaits;
 use crate::preload::abi::driver::{self, Driver};
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, PER_THREAD_STREAM, Shape, Work};
 use crate::preload::failure::{self, InFlight};
 use crate::preload::model::capture::Status;
 use crate::preload::model::kernels::{Handles, Launchable};
-use crate::preload::model::lane::{Checkpoint, Lane, OwnLane};
-use crate::preload::model::markers;
+use crate::preload::model::lane::{Checkpoint, OwnLane};
 use crate::preload::model::task::{Job, Task};
 use crate::preload::model::wait::{self, Patience, WaitResult};
+use crate::preload::model::{graph, markers};
 use crate::preload::sys::guard;
 
 /// Work between its call's start and return.
@@ -95,17 +96,20 @@ impl Recorder {
             shape,
             stack: self.caller.walker.capture(),
         };
-        let number = lane.begin(task, &mut self.clock);
+        let number = lane.begin(&state.lanes, task, &mut self.clock);
         queued.place = Some((lane, number));
     }
 
     #[inline(never)]
-    fn other_job(&self, work: &Work, ahead: &mut Option<Checkpoint>) -> Option<Job> {
+    fn other_job(&mut self, work: &Work, ahead: &mut Option<Checkpoint>) -> Option<Job> {
         let state = self.state;
         match work {
-            Work::Graph(graph) => Some(Job::Graph(state.graphs.get(*graph))),
+            Work::Graph(graph) => {
+                self.updates_since_replay = 0;
+                Some(Job::Graph(state.graphs.get(*graph)))
+            }
             Work::AwaitEvent(event) => {
-                *ahead = state.lanes.event_checkpoint(*event);
+                *ahead = state.events.checkpoint(*event);
                 // A captured event brings the stream into its capture, which our probe would spoil.
                 let may_be_captured = || state.captures.any_open();
                 (!ahead
@@ -176,12 +180,12 @@ impl Recorder {
             self.state.startup.cuda_is_running();
         }
         self.caller.reports.start_watchdog();
-        self.lanes
-            .retain(|_, lane| !lane.stream_is_gone.load(Relaxed));
-        let lane = self
-            .state
-            .lanes
-            .add(Lane::new(context, stream, self.caller.thread));
+        // Only when the table would otherwise grow, so that the search is rare.
+        if self.lanes.len() == self.lanes.capacity() {
+            (self.lanes).retain(|_, lane| !lane.stream_is_gone.load(Relaxed));
+            self.lanes.reserve(self.lanes.len());
+        }
+        let lane = self.state.lanes.add(context, stream, self.caller.thread);
         let lane = Rc::new(OwnLane::new(lane));
         if self.state.mode() == Mode::Markers {
             markers::set_up(self.state, driver, &lane);
@@ -209,7 +213,7 @@ impl Recorder {
             return error::SUCCESS;
         };
         if let (Work::AwaitEvent(event), Some(ahead)) = (work, &queued.ahead)
-            && state.lanes.event_is_still_at(*event, ahead)
+            && state.events.is_still_at(*event, ahead)
         {
             lane.add_prerequisite(*number, ahead.clone());
         }
@@ -255,7 +259,11 @@ impl Recorder {
         }
         let patience = match job {
             Job::Transfer if self.transfer_timed_out => Patience::None,
-            _ => patience(job),
+            Job::Kernel(kernel) if kernel.awaits == Some(Awaits::Launcher) => {
+                lane.block_until_done(number);
+                Patience::None
+            }
+            _ => patience_on(lane, job),
         };
         let result = wait::for_work(self.state, driver, lane, number, status, patience);
         (result != WaitResult::Done).then_some(result)
@@ -271,8 +279,8 @@ impl Recorder {
         match outcome {
             WaitResult::Done | WaitResult::Unconfirmed => {}
             WaitResult::TimedOut => match &queued.job {
-                Job::Kernel(kernel) => kernel.has_timed_out.store(true, Relaxed),
-                Job::Graph(graph) => graph.has_timed_out.store(true, Relaxed),
+                Job::Kernel(kernel) => graph::kernel_timed_out(kernel),
+                Job::Graph(graph) => graph.timed_out(),
                 Job::Transfer | Job::Barrier => self.transfer_timed_out = true,
             },
             WaitResult::Fault(code) => {
@@ -352,10 +360,18 @@ impl Queued {
 }
 
 #[inline(always)]
+pub fn patience_on(lane: &OwnLane, job: &Job) -> Patience {
+    match lane.is_blocked() {
+        true => Patience::None,
+        false => patience(job),
+    }
+}
+
+#[inline(always)]
 pub fn patience(job: &Job) -> Patience {
     let may_block = match job {
-        Job::Kernel(kernel) => kernel.is_collective || kernel.has_timed_out.load(Relaxed),
-        Job::Graph(graph) => graph.may_block || graph.has_timed_out.load(Relaxed),
+        Job::Kernel(kernel) => kernel.awaits.is_some() || kernel.has_timed_out.load(Relaxed),
+        Job::Graph(graph) => graph.may_block(),
         Job::Transfer => false,
         Job::Barrier => true,
     };

@@ -16,9 +16,8 @@ use crate::preload::model::capture::Status;
 use crate::preload::model::code::Code;
 use crate::preload::model::contexts::{self, Context};
 use crate::preload::model::gate::{Counted, LONGEST_HOLD};
-use crate::preload::model::graphs::Graph;
 use crate::preload::model::history::{Blocking, CallSite};
-use crate::preload::model::kernels::{Handles, Kernels};
+use crate::preload::model::kernels::Kernels;
 use crate::preload::model::lane::Checkpoint;
 use crate::preload::model::registry;
 use crate::preload::stack::python;
@@ -63,7 +62,7 @@ impl Recorder {
             Request::Wait(awaited) => return self.prepare_wait(driver, hook, awaited),
             Request::RecordEvent { event, stream } => {
                 let stream = hook.stream(stream);
-                state.lanes.begin_record(event);
+                state.events.begin_record(event);
                 // A captured event says nothing about work that is really running.
                 let is_clear = matches!(
                     state.captures.presumed_status(driver, stream),
@@ -76,13 +75,13 @@ impl Recorder {
                 };
                 return Pending::Recording(is_clear.then(checkpoint));
             }
-            Request::DestroyEvent(event) => state.lanes.destroy_event(event),
+            Request::ForgetEvent(event) => state.events.forget(event),
             Request::DestroyStream(stream) => state.lanes.destroy_stream(stream),
             Request::DestroyGreenContext(green) => {
                 let context = driver.context_of_green(green).unwrap_or(0);
-                return Pending::EndingGreenContext(context, state.contexts.ending());
+                return Pending::EndingGreenContext(context, state.contexts.ending(&state.lanes));
             }
-            Request::EndContext(_) => return Pending::Holding(state.contexts.ending()),
+            Request::EndContext(_) => return Pending::Holding(state.contexts.ending(&state.lanes)),
             Request::CreateContext { .. } | Request::SelectDevice { .. }
                 if hook.makes_context() =>
             {
@@ -121,13 +120,17 @@ impl Recorder {
             Request::Memory(MemoryRequest::Unmap { address, bytes }) => {
                 return Pending::Unmapping(lock(&state.allocations).overlapping(address, bytes));
             }
-            Request::Graph(GraphRequest::BeginCapture) => {
+            Request::Graph(
+                GraphRequest::BeginCapture
+                | GraphRequest::BeginRecapture { .. }
+                | GraphRequest::BeginGraphicsCapture { .. },
+            ) => {
                 return Pending::Holding(state.captures.starting(&state.lanes));
             }
             Request::Graph(GraphRequest::EndCapture { stream, .. }) => {
                 return Pending::EndingCapture(driver.capture_id(hook.stream(stream)).unwrap_or(0));
             }
-            Request::Graph(GraphRequest::Destroy(graph)) => state.graphs.destroy(graph),
+            Request::Graph(GraphRequest::Destroy(graph)) => state.graphs.forget(graph),
             _ => {}
         }
         Pending::Nothing
@@ -143,7 +146,10 @@ impl Recorder {
                 lanes.stream_checkpoint(self.stream_name(driver, hook.stream(stream))),
                 None,
             ),
-            Awaited::Event(event) => (lanes.event_checkpoint(event).unwrap_or_default(), None),
+            Awaited::Event(event) => (
+                self.state.events.checkpoint(event).unwrap_or_default(),
+                None,
+            ),
             Awaited::Context(context) => {
                 let context = if context == 0 {
                     driver.current_context().unwrap_or(0)
@@ -199,7 +205,7 @@ impl Recorder {
         match (*request, pending) {
             (Request::Init, _) if !state.startup.succeeded() => self.init_returned(result),
             (Request::Wait(Awaited::Event(event)), Pending::Checkpoint(checkpoint))
-                if succeeded && !state.lanes.event_is_still_at(event, &checkpoint) => {}
+                if succeeded && !state.events.is_still_at(event, &checkpoint) => {}
             (Request::Wait(_), Pending::Checkpoint(checkpoint)) => {
                 self.wait_returned(hook, checkpoint, None, result)
             }
@@ -240,7 +246,7 @@ impl Recorder {
                 return loaded;
             }
             (Request::RecordEvent { event, .. }, Pending::Recording(checkpoint)) => state
-                .lanes
+                .events
                 .end_record(event, checkpoint.filter(|_| succeeded)),
             (Request::Memory(peer @ MemoryRequest::EnablePeer { .. }), _)
                 if result == error::PEER_ACCESS_ALREADY_ENABLED =>
@@ -248,6 +254,25 @@ impl Recorder {
                 self.memory_changed(driver, peer)
             }
             _ if !succeeded => {}
+            (
+                Request::ContextAwaits {
+                    context,
+                    is_green,
+                    event,
+                },
+                _,
+            ) => {
+                let context = match is_green {
+                    true => driver.context_of_green(context).ok(),
+                    false => Some(context).filter(|context| *context != 0),
+                };
+                let context = context.map(|context| state.contexts.get(driver, context));
+                let has_happened =
+                    (state.events.checkpoint(event)).is_some_and(|it| it.is_reached());
+                if let Some(context) = context.or_else(|| state.contexts.current(driver)) {
+                    context.awaits_event.fetch_or(!has_happened, Relaxed);
+                }
+            }
             (Request::CreateContext { out, .. }, _) => {
                 // Whatever had this handle before is gone, even if we have not seen it end.
                 contexts::forget(state, driver, ContextEnd::Destroy(out.get()));
@@ -272,7 +297,7 @@ impl Recorder {
             }
             (Request::Memory(memory), _) => self.memory_changed(driver, memory),
             // The pending value, which holds other threads off, is dropped after this.
-            (Request::Graph(graph), _held) => self.graph_changed(graph),
+            (Request::Graph(graph), _held) => self.graph_changed(hook, graph),
             _ => {}
         }
         None
@@ -381,30 +406,5 @@ impl Recorder {
             freed_at: OnceLock::new(),
         };
         lock(&state.allocations).add(allocation);
-    }
-
-    fn graph_changed(&mut self, request: GraphRequest) {
-        let graphs = &self.state.graphs;
-        let mut content = Graph::default();
-        match request {
-            GraphRequest::Kernel { place, launch } => {
-                let kernel = self.kernel(Handles {
-                    driver: launch.function,
-                    runtime: 0,
-                });
-                content.push(self.graph_node(kernel, &launch));
-                graphs.set_node(place, &content);
-            }
-            GraphRequest::Barrier { place } => {
-                content.may_block = true;
-                graphs.set_node(place, &content);
-            }
-            GraphRequest::Child { place, child } => graphs.set_node(place, &graphs.source(child)),
-            GraphRequest::Clone { out, from } => graphs.clone_source(out.get(), from),
-            GraphRequest::Instantiate { out, from } => graphs.instantiate(out.get(), from),
-            GraphRequest::Update { executable, from } => graphs.update(executable, from),
-            GraphRequest::BeginCapture => self.state.captures.started(),
-            GraphRequest::EndCapture { .. } | GraphRequest::Destroy(_) => {}
-        }
     }
 }

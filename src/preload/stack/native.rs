@@ -54,7 +54,7 @@ fn loaded_objects() -> Vec<Mapping> {
 }
 
 /// Return addresses, innermost first.
-#[derive(Clone, Debug, Default, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Addresses(Vec<usize>);
 
 impl Addresses {

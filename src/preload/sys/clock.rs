@@ -98,34 +98,50 @@ impl Calendar {
     }
 }
 
-/// Asks until there is an answer or the limit has passed, and at least once.
-///
-/// Most kernels take microseconds, so it spins at first. After that each sleep is a sixteenth of
-/// the time so far, which bounds both the lateness and the load.
+/// Waits for another thread, which may need this one's core. Asks until there is an answer or the
+/// limit has passed, and at least once.
 #[inline(always)]
 pub fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
-    ask().or_else(|| keep_asking(limit, &mut ask))
+    const YIELDING: Duration = Duration::from_millis(1);
+    ask().or_else(|| keep_asking(limit, YIELDING, std::thread::yield_now, &mut ask))
 }
 
-#[cold]
-fn keep_asking<T>(limit: Duration, ask: &mut dyn FnMut() -> Option<T>) -> Option<T> {
-    const SPIN: Duration = Duration::from_millis(1);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// As [`poll`], to wait for the GPU. It keeps the core at first, as the driver's own waits do: a
+/// busy process that was given the core would keep it for far longer than most kernels take.
+pub fn spin<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
+    const SPINNING: Duration = Duration::from_millis(20);
+    ask().or_else(|| keep_asking(limit, SPINNING, std::hint::spin_loop, &mut ask))
+}
 
-    let start = Instant::now();
-    loop {
+/// After `awake`, each sleep is a small part of the time so far, which bounds both the lateness and
+/// the load.
+#[inline(never)]
+fn keep_asking<T>(
+    limit: Duration,
+    awake: Duration,
+    pause: fn(),
+    ask: &mut dyn FnMut() -> Option<T>,
+) -> Option<T> {
+    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    if limit.is_zero() {
+        return None;
+    }
+    let (start, mut is_last_try) = (Instant::now(), false);
+    // The clock is read before the question, so that the last one is asked after the limit, even
+    // in a process that was stopped meanwhile.
+    while !is_last_try {
         let waited = start.elapsed();
-        if waited >= limit {
-            return None;
-        } else if waited < SPIN {
-            std::thread::yield_now();
+        is_last_try = waited >= limit;
+        if waited < awake {
+            pause();
         } else {
-            super::guard::uncancellable(|| std::thread::sleep((waited / 16).min(LONGEST_SLEEP)));
+            super::guard::uncancellable(|| std::thread::sleep((waited / 64).min(LONGEST_SLEEP)));
         }
         if let Some(answer) = ask() {
             return Some(answer);
         }
     }
+    None
 }
 
 #[cfg(test)]
