@@ -22,5 +22,7 @@ pub mod host;
 mod preload;
 pub mod python;
 pub mod report;
+#[allow(unsafe_code)]
+pub mod room;
 pub mod survival;
 pub mod trace;

@@ -316,7 +316,8 @@ impl<T: Task> Ledger<T> {
             return None;
         }
         let earlier = (self.recent.iter())
-            .filter(|operation| !is_later(operation) && operation.number <= self.queued)
+            // Another thread can meet a launch's fault before the launch's own call has returned.
+            .filter(|it| it.begun == moment || !is_later(it) && it.number <= self.queued)
             .filter(|operation| operation.task.kind() == Kind::Kernel(kernel));
         Some(self.earlier.of(kernel) + earlier.count() as u64)
     }

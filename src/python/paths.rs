@@ -102,7 +102,7 @@ pub fn is_anonymous(file: &str) -> bool {
     matches!(file, FROM_STRING | "<stdin>") || file.starts_with("<frozen ") || cells::is_name(file)
 }
 
-fn is_generated(file: &str) -> bool {
+pub fn is_generated(file: &str) -> bool {
     // Redaction's aliases are in angle brackets too: `<dir-1a2b3c>/train.py`, `<file-4d5e6f>`.
     let is_made_up = file.starts_with('<') && file.ends_with('>') && !file.starts_with("<file-");
     if is_made_up || file.starts_with("<eval_with_key>") {

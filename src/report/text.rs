@@ -85,7 +85,7 @@ pub fn usable_path(path: &Path) -> String {
 }
 
 fn in_working_folder(path: &str) -> Option<&str> {
-    below(path, std::env::current_dir().ok()?.to_str()?)
+    below(path, &std::env::current_dir().ok()?.to_string_lossy())
 }
 
 #[cfg(test)]

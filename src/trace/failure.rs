@@ -168,6 +168,16 @@ choices! {
 }
 
 impl PythonFrame {
+    /// Stands for a line, of the user's or of a library's, that there was no room to store.
+    pub fn lost(installed: bool) -> Self {
+        Self {
+            function: "(line lost)".into(),
+            installed,
+            plumbing: false,
+            ..Self::left_out()
+        }
+    }
+
     /// Stands for a run of frames that a stack does not hold.
     pub fn left_out() -> Self {
         Self {

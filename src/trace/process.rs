@@ -73,7 +73,7 @@ records! {
         /// False when the process was killed, so that the counts may be short.
         pub ended: bool,
         /// The absolute path of its trace, if it wrote one.
-        pub trace: Option<String>,
+        pub trace: Option<std::ffi::OsString>,
         /// Where the driver would put its core dump, if one was asked for. `%t` is any text.
         pub core_dump: Option<String>,
         /// Failures were reported, whether or not a trace could be written.

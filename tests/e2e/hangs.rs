@@ -227,3 +227,23 @@ fn progress_and_idleness_are_not_hangs() {
         running.wait().assert_silent_success();
     }
 }
+
+#[test]
+fn the_time_for_which_a_job_is_stopped_is_no_hang() {
+    let pause = |seconds| std::thread::sleep(std::time::Duration::from_secs_f64(seconds));
+    let run = with_enough_time(4, |seconds| {
+        let job = scenario(&["blocked"]).env(TIMEOUT, seconds.to_string());
+        let started = Instant::now();
+        let running = job.spawn(Tracing::Preloaded);
+        running.wait_for_output("launched");
+        // The watchdog looks twice a second.
+        pause(0.7);
+        running.signal(libc::SIGSTOP);
+        pause(seconds as f64);
+        running.signal(libc::SIGCONT);
+        pause(0.7);
+        let run = release(running);
+        (started.elapsed().as_secs() + 1 < 2 * seconds).then_some(run)
+    });
+    assert_eq!(run.trace_paths().len(), 0, "{run}");
+}

@@ -81,43 +81,64 @@ const MEANINGS: &[(&str, &[&str])] = &[
 ];
 
 /// Adds the functions that a toolkit's headers declare, each as its argument words.
-fn declare(functions: &mut HashMap<String, Vec<String>>, include: &Path, flags: &[&str]) {
-    for header in ["cuda.h", "cuda_runtime_api.h"] {
-        let mut compiler = Command::new("cc");
-        compiler
-            .args(["-E", "-P", "-I"])
-            .arg(include)
-            .args(flags)
-            .arg(include.join(header));
-        let output = compiler.output().unwrap();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        let source = String::from_utf8_lossy(&output.stdout);
-        let source = Vec::from_iter(source.split_whitespace())
-            .join(" ")
-            .replace("* ", "*")
-            .replace('*', " *")
-            .replace("  ", " ")
-            .replace("* *", "**");
-        for declaration in source.split(';') {
-            let Some((head, list)) = declaration
-                .strip_suffix(')')
-                .and_then(|it| it.rsplit_once('('))
-            else {
-                continue;
-            };
-            let words = list.split(',').flat_map(|argument| {
-                vec![argument.to_owned(); 1 + usize::from(argument.contains("dim3 "))]
-            });
-            let name = head.trim_end().rsplit(' ').next().unwrap();
-            functions
-                .entry(name.into())
-                .or_insert_with(|| words.collect());
-        }
+fn declare(
+    functions: &mut HashMap<String, Vec<String>>,
+    include: &Path,
+    header: &str,
+    flags: &[&str],
+) {
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-E", "-P", "-I"])
+        .arg(include)
+        .args(flags)
+        .arg(include.join(header));
+    let output = compiler.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let source = String::from_utf8_lossy(&output.stdout);
+    let source = Vec::from_iter(source.split_whitespace())
+        .join(" ")
+        .replace("* ", "*")
+        .replace('*', " *")
+        .replace("  ", " ")
+        .replace("* *", "**");
+    for declaration in source.split(';') {
+        let Some((head, list)) = declaration
+            .strip_suffix(')')
+            .and_then(|it| it.rsplit_once('('))
+        else {
+            continue;
+        };
+        let words = list.split(',').flat_map(|argument| {
+            vec![argument.to_owned(); 1 + usize::from(argument.contains("dim3 "))]
+        });
+        let name = head.trim_end().rsplit(' ').next().unwrap();
+        functions
+            .entry(name.into())
+            .or_insert_with(|| words.collect());
     }
+}
+
+fn declared_functions() -> Option<HashMap<String, Vec<String>>> {
+    let (new, old) = (rig::toolkit("nvidia13")?, rig::toolkit("nvcc12")?);
+    let newest = rig::part("headers13.5")?.join("nvidia/cu13/include");
+    let mut functions = HashMap::new();
+    for flags in [&[][..], &["-D__CUDA_API_VERSION_INTERNAL"]] {
+        for include in [
+            old.join("targets/x86_64-linux/include"),
+            new.join("include"),
+        ] {
+            for header in ["cuda.h", "cuda_runtime_api.h"] {
+                declare(&mut functions, &include, header, flags);
+            }
+        }
+        declare(&mut functions, &newest, "cuda.h", flags);
+    }
+    Some(functions)
 }
 
 /// Each symbol in the table, with the names of its arguments and the request that it makes.
@@ -153,18 +174,9 @@ fn rows() -> Vec<(&'static str, Vec<&'static str>, &'static str)> {
 #[test]
 #[ignore = "needs the rig"]
 fn arguments_are_where_the_headers_put_them() {
-    let (Some(new), Some(old)) = (rig::toolkit("nvidia13"), rig::toolkit("nvcc12")) else {
+    let Some(functions) = declared_functions() else {
         return;
     };
-    let mut functions = HashMap::new();
-    for flags in [&[][..], &["-D__CUDA_API_VERSION_INTERNAL"]] {
-        for include in [
-            old.join("targets/x86_64-linux/include"),
-            new.join("include"),
-        ] {
-            declare(&mut functions, &include, flags);
-        }
-    }
     let rows = rows();
     assert!(rows.len() > 250, "{}", rows.len());
     let mut wrong = Vec::new();
@@ -174,12 +186,20 @@ fn arguments_are_where_the_headers_put_them() {
             wrong.push(format!("{symbol} is not declared"));
             continue;
         };
-        // The common entry point forwards 14 integer words, and uses the first float register.
+        // An entry passes on the six integer registers and the words that the row lists, and uses
+        // the first float registers itself.
+        let words = match declared
+            .iter()
+            .any(|it| it.contains("CUipcMemHandle handle"))
+        {
+            true => 6 + 64 / 8,
+            false => declared.len(),
+        };
         let is_float = |word: &String| {
             (word.contains("float ") || word.contains("double ")) && !word.contains('*')
         };
         let has_stream = declared.iter().any(|word| word.contains("CUstream "));
-        if declared.len() > 14
+        if words.max(6) != arguments.len().max(6)
             || declared.iter().any(is_float)
             || request.contains("transfer(0)") && has_stream
         {
@@ -205,6 +225,46 @@ fn arguments_are_where_the_headers_put_them() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// Functions that take a stream and are not hooked, by how their names begin. None queues work that
+/// can fault, or that waits for the host.
+const HARMLESS: &[&str] = &[
+    // They only ask about a stream, or set how it runs.
+    "cuStreamGet",
+    "cuStreamSetAttribute",
+    "cuStreamCopyAttributes",
+    "cuStreamUpdateCaptureDependencies",
+    // They change where memory or a graph is, or tell a waiter elsewhere to go on.
+    "cuGraphUpload",
+    "cuGraphicsMapResources",
+    "cuGraphicsUnmapResources",
+    "cuMemDiscardBatchAsync",
+    "cuMemMapArrayAsync",
+    "cuSignalExternalSemaphoresAsync",
+    "cuStreamAttachMemAsync",
+];
+
+#[test]
+#[ignore = "needs the rig"]
+fn every_function_that_takes_a_stream_is_hooked_or_harmless() {
+    let Some(functions) = declared_functions() else {
+        return;
+    };
+    let rows = rows();
+    let is_hooked = |name: &str| rows.iter().any(|row| row.0 == name);
+    let takes_stream = |word: &String| word.contains("CUstream ") && !word.contains('*');
+    let with_stream = functions.iter().filter(|(name, words)| {
+        name.starts_with("cu") && !name.starts_with("cuda") && words.iter().any(takes_stream)
+    });
+    let mut names: Vec<_> = with_stream.map(|(name, _)| name.as_str()).collect();
+    assert!(names.contains(&"cuFabricCpyBatchAsync"), "{names:?}");
+    // CUDA 3.2 replaced these forms, whose addresses have 32 bits.
+    let is_obsolete = |name: &str| name.starts_with("cuMemcpy") && is_hooked(&format!("{name}_v2"));
+    names.retain(|name| {
+        !is_hooked(name) && !is_obsolete(name) && !HARMLESS.iter().any(|it| name.starts_with(it))
+    });
+    assert!(names.is_empty(), "{names:#?}");
 }
 
 #[test]

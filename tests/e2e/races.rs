@@ -45,3 +45,13 @@ fn nothing_of_ours_goes_on_a_destroyed_stream() {
     let run = scenario("destroyed_by_callback", sim).preloaded();
     run.assert_success().assert_no_stale_handle();
 }
+
+#[test]
+fn a_wait_ends_when_another_thread_destroys_its_context() {
+    let sim = Sim::new().slow("cuEventQuery", 10);
+    let sim = sim.kernel(Kernel::named("endless").never_finishes());
+    let job = scenario("reset_during_wait", sim).env("CUDATRACE_WAIT_LIMIT", "3600");
+    let run = job.preloaded();
+    let mut queries = run.assert_success().calls().into_iter();
+    assert!(!queries.any(|call| call.is("cuEventQuery") && call.result != 600));
+}

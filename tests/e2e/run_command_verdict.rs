@@ -104,3 +104,17 @@ fn hang_says_when_nobody_answers() {
     run.assert_stderr_has("no process answered");
     assert_eq!((run.code(), run.files().len()), (1, 0));
 }
+
+#[test]
+fn a_working_folder_that_is_not_utf8_keeps_its_verdict() {
+    let script = "from ctypes_driver import *\ncheck(launch(load('bad')))";
+    let enter = r#"folder=$(printf 'caf\351'); mkdir "$folder"; cp *.py "$folder"; cd "$folder"; exec "$@""#;
+    let job = python_on_driver(script).sim(Sim::new().fault(Fault::kernel("bad")));
+    let job = job.started_by([cudatrace_binary().as_os_str(), "run".as_ref()]);
+    let run = job.started_by(["sh", "-c", enter, "sh"]).untraced();
+    let closing = run.stderr.split_once("RuntimeError").unwrap().1;
+    assert!(
+        closing.contains("bad") && closing.contains("./cudatrace-"),
+        "{run}"
+    );
+}

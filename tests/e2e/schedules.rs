@@ -72,6 +72,10 @@ struct Schedule {
     in_turns: bool,
     /// The faulting kernel; nothing when a copy faults.
     culprit: Option<String>,
+    /// Which of its launches faults, from 1.
+    nth: u64,
+    /// A replaced stream's launches may be listed together with its successor's.
+    replacements: u64,
     device: u64,
     /// Up to the fault, nothing overlaps and `sync` mode waits for everything.
     is_orderly: bool,
@@ -86,6 +90,9 @@ struct Tally {
     exact: u64,
     /// Those that had to be exact, however the threads were scheduled.
     bound_to_be_exact: u64,
+    /// Faulting launches by the path that they took through the library.
+    on_fast_path: u64,
+    on_general_path: u64,
 }
 
 impl Schedule {
@@ -100,13 +107,21 @@ impl Schedule {
             script: format!("{threads} {} {length}\n", u8::from(in_turns)),
             in_turns,
             culprit: None,
+            nth: 0,
+            replacements: 0,
             device: 0,
             is_orderly: in_turns || threads == 1,
             has_slow_kernel: false,
             faults_in_plain_launch: false,
         };
+        let mut launches = HashMap::new();
+        let (mut thread, mut stream) = (0, streams[0]);
         for step in 0..length {
-            let stream = streams[dice.below(streams.len() as u64) as usize];
+            // As in real programs, a thread mostly stays on its stream and repeats a few kernels.
+            if dice.one_in(2) {
+                thread = dice.below(threads);
+                stream = streams[dice.below(streams.len() as u64) as usize];
+            }
             let action = match dice.weighted(&ACTIONS) {
                 _ if step == faulting_step => {
                     dice.weighted(&[("launch", 14), ("graph", 3), ("copy", 2), ("copy-back", 1)])
@@ -117,17 +132,21 @@ impl Schedule {
             let kind = dice.weighted(&[("quick", 40), ("brief", 8), ("nccl", 3), ("long", 1)]);
             let picked = if dice.one_in(2) { "picked" } else { "passed" };
             let is_launch = matches!(action, "launch" | "graph");
-            let name = is_launch.then(|| format!("{kind}_{picked}_{index}_step{step}_"));
+            // Each thread and stream has its own pool, so that the script decides which is the Nth.
+            let name = format!("{kind}_{picked}_{index}_{thread}_{stream}_{action}_");
+            let name = is_launch.then_some(name);
+            *launches.entry(name.clone()).or_insert(0) += 1;
+            schedule.replacements += u64::from(action == "replace");
             if step <= faulting_step {
                 schedule.is_orderly &= action != "callback" && !(is_launch && kind == "nccl");
                 schedule.has_slow_kernel |= is_launch && kind != "quick";
             }
             if step == faulting_step {
                 schedule.faults_in_plain_launch = action == "launch";
-                schedule.culprit = name.clone();
+                (schedule.culprit, schedule.nth) = (name.clone(), launches[&name]);
                 schedule.device = stream / STREAMS_PER_DEVICE;
             }
-            let (thread, number) = (dice.below(threads), dice.below(1000));
+            let number = dice.below(1000);
             let name = name.as_deref().unwrap_or("-");
             writeln!(
                 schedule.script,
@@ -163,11 +182,17 @@ impl Schedule {
             "the culprit is missing"
         } else if is_exact && (self.culprit.is_none() || names.len() != 1) {
             "exact is wrong"
+        } else if is_exact && suspects[0]["launch_number"] != self.nth {
+            "exact names another launch of the kernel"
         } else if !is_exact && self.is_bound_to_be_exact(setting, wait_limit) {
             "a launch that ran alone is only a candidate"
         } else if suspects.iter().any(|it| it["device"] != self.device) {
             "a launch on the healthy device is suspected"
-        } else if setting == "markers" && per_stream.values().any(|launches| *launches > 2) {
+        } else if setting == "markers"
+            && per_stream
+                .values()
+                .any(|it| *it > 2 * (1 + self.replacements))
+        {
             "markers left more than two launches on a stream"
         } else {
             return Ok(is_exact);
@@ -187,6 +212,7 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, Tally) {
         .map(|index| Schedule::random(&mut dice, index))
         .collect();
     let mut sim = Sim::new()
+        .log()
         .devices(2, Device::sm(75))
         .write_behind_fault_lands(seed.is_multiple_of(2))
         .kernel(Kernel::named("brief").takes_ms(0.3))
@@ -194,7 +220,7 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, Tally) {
         .kernel(Kernel::named("long").takes_ms(8));
     let mut copies = 0;
     for schedule in &schedules {
-        let fault = schedule.culprit.as_deref().map(Fault::kernel);
+        let fault = (schedule.culprit.as_deref()).map(|it| Fault::kernel(it).nth(schedule.nth));
         copies += u64::from(fault.is_none());
         // Without a delay, a wait on the other device for an event behind the fault would never end.
         let fault = fault
@@ -233,7 +259,20 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, Tally) {
     let bound = schedules
         .iter()
         .filter(|it| it.is_bound_to_be_exact(setting, wait_limit));
+    // Each path calls the driver from a place of its own, and a first launch takes the general one.
+    let mut launches = run.calls();
+    launches.retain(|call| call.is("cuLaunchKernel"));
+    let plain = schedules.iter().filter(|it| it.faults_in_plain_launch);
+    let (general, fast): (Vec<_>, Vec<_>) = plain
+        .map(|schedule| {
+            let mut own =
+                (launches.iter()).filter(|it| Some(&it.kernel) == schedule.culprit.as_ref());
+            own.nth(schedule.nth as usize - 1).unwrap().offset
+        })
+        .partition(|offset| *offset == launches[0].offset);
     let tally = Tally {
+        on_fast_path: fast.len() as u64,
+        on_general_path: general.len() as u64,
         all: SCHEDULES_PER_PROCESS,
         exact: exact.count() as u64,
         bound_to_be_exact: bound.count() as u64,
@@ -260,6 +299,8 @@ fn the_culprit_is_always_a_suspect_and_exact_is_never_wrong() {
             let total: &mut Tally = totals.entry(setting).or_default();
             total.all += tally.all;
             total.exact += tally.exact;
+            total.on_fast_path += tally.on_fast_path;
+            total.on_general_path += tally.on_general_path;
             total.bound_to_be_exact += tally.bound_to_be_exact;
         }
     };
@@ -267,7 +308,21 @@ fn the_culprit_is_always_a_suspect_and_exact_is_never_wrong() {
     std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(work))));
 
     for (setting, total) in totals.into_inner().unwrap() {
-        println!("{setting}: {} of {} exact", total.exact, total.all);
+        let Tally {
+            all,
+            exact,
+            on_fast_path: fast,
+            on_general_path: general,
+            ..
+        } = total;
+        println!(
+            "{setting}: {exact} of {all} exact; {fast} faults on the fast path, {general} on the general one"
+        );
+        // A narrowed `sync` mode has no fast path.
+        assert!(
+            all < 40 || general > 0 && (fast > 0) != setting.contains("--"),
+            "{setting}"
+        );
         // Without such schedules, saying "candidates" every time would pass. The seeds alone decide.
         assert!(setting != "sync" || total.all < 40 || total.bound_to_be_exact > 0);
     }

@@ -145,3 +145,21 @@ fn nothing_in_nvidias_runtimes_is_refused() {
         assert_eq!(run.trace()["unwatched"], serde_json::json!([]));
     }
 }
+
+#[test]
+fn stubs_that_lead_to_a_shared_runtime_are_no_runtime() {
+    let source = r#"
+        __attribute__((section(".nv_fatbin"), used)) static const char code[64] = {1};
+        #define STUB(name) __asm__(".text\n.type " #name ", @function\n" #name ": ret");
+        STUB(cudaMalloc) STUB(cudaFree) STUB(cudaLaunchKernel)
+        int main(void) { return 0; }"#;
+    let trace = loading(Host::inline("stubs.c", source).library())
+        .preloaded()
+        .trace();
+    assert_eq!(
+        items(&trace["unwatched"]).len(),
+        0,
+        "{}",
+        trace["unwatched"]
+    );
+}

@@ -7,6 +7,20 @@ const FOR_EVER: &str = "3600";
 /// 200 of these are longer than a job may take.
 const SHORT: &str = "0.5";
 
+/// From the symbol tables of JAX 0.12 and PyTorch 2.11.
+const DELAY_KERNEL: &str =
+    "_ZN15stream_executor3gpu12_GLOBAL__N_111DelayKernelEPVNS_17GpuSemaphoreStateES2_";
+const COLLECTIVES: [&str; 7] = [
+    "_ZN64_GLOBAL__N__62167398_25_CUDASymmetricMemoryOps_cu_39041df9_1350726two_shot_all_reduce_kernelIfLi4ELi2ELb1ELb0EEEvPPT_S2_mmPPjmmm",
+    "_ZN15stream_executor3gpu33MultiGpuBarrierWithNcclKernelImplEllP17ncclWindow_vidmemPj",
+    "_ZN15stream_executor3gpu19AllReduceKernelImplIfLN3xla13ReductionKindE0ELNS0_17AllReduceStrategyE2ELNS0_12PlatformTypeE1EEEvNS0_21AllReduceKernelParamsIT_EE",
+    // These are mangled here, from the names in FlashInfer's and llama.cpp's sources.
+    "_ZN10flashinfer38allreduce_fusion_kernel_oneshot_lamportEv",
+    "_ZN10flashinfer22oneShotAllReduceKernelEv",
+    "_ZN10flashinfer17moeAllToAllKernelEv",
+    "_Z19ggml_cuda_ar_kernelv",
+];
+
 fn scenario(arguments: &[&str], sim: Sim, wait_limit: &str) -> Job {
     let job = Host::new("waiting_work.c").driver().job().args(arguments);
     job.sim(sim).env("CUDATRACE_WAIT_LIMIT", wait_limit)
@@ -42,6 +56,65 @@ fn an_unknown_spinning_kernel_costs_one_time_out() {
 fn a_spinning_graph_costs_one_time_out_however_often_it_is_updated() {
     let sim = spinning("spinner", "peer");
     assert_finishes(scenario(&["spin_in_updated_graph"], sim, SHORT));
+}
+
+#[test]
+fn a_spinning_kernel_costs_one_time_out_however_many_graphs_hold_it() {
+    let sim = spinning("spinner", "peer");
+    assert_finishes(scenario(&["spin_in_new_graphs"], sim, SHORT));
+}
+
+#[test]
+fn nothing_behind_a_kernel_that_waits_for_its_launcher_is_waited_for() {
+    for (kernel, pattern) in [
+        (DELAY_KERNEL, ""),
+        ("_Z9wait_flagPi", "other, wait_flag(int*)"),
+    ] {
+        let sim = spinning(kernel, "peer").fault(Fault::kernel("bad")).log();
+        let job = scenario(&["time_behind", kernel], sim, FOR_EVER);
+        let run = match pattern {
+            "" => job.preloaded(),
+            _ => job.under_run(&["--never-wait", pattern]),
+        };
+        // A wait would ask thousands of times.
+        let calls = run.assert_success().calls();
+        let last_timed = calls.iter().rposition(|call| call.kernel == "timed");
+        let queries = calls[..last_timed.unwrap()]
+            .iter()
+            .filter(|call| call.is("cuEventQuery"));
+        assert!(queries.count() < 12, "{kernel}");
+        assert_eq!(exact_suspect(&run.failure())["kernel"]["name"], "bad");
+    }
+}
+
+#[test]
+fn collectives_are_known_by_the_names_in_their_libraries() {
+    for kernel in COLLECTIVES {
+        let arguments = ["spin_until_peer", kernel, "2"];
+        let job = scenario(&arguments, spinning(kernel, "peer"), FOR_EVER);
+        job.preloaded().assert_silent_success();
+    }
+}
+
+#[test]
+fn launches_in_a_context_that_waits_for_an_event_go_through() {
+    let sim = spinning("nccl", "peer").devices(2, Device::sm(75));
+    assert_finishes(scenario(
+        &["context_waits"],
+        sim.driver_version(13050),
+        FOR_EVER,
+    ));
+}
+
+#[test]
+fn a_graph_that_is_captured_again_holds_only_its_new_kernels() {
+    let sim = Sim::new().driver_version(13050).fault(Fault::kernel("bad"));
+    for mode in MODES {
+        let run = scenario(&["recaptured"], sim.clone(), FOR_EVER)
+            .in_mode(mode)
+            .preloaded();
+        assert_eq!(suspect_names(&run.assert_success().failure()), ["bad"]);
+    }
 }
 
 #[test]

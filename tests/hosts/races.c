@@ -125,5 +125,21 @@ static void destroyed_by_callback(void) {
     pthread_join(thread, NULL);
 }
 
-MAIN(SCENARIO(overtaken), SCENARIO(late_marker), SCENARIO(retained_again), SCENARIO(reset_under_watch),
+static void *reset_later(void *unused) {
+    wait_until_ready();
+    usleep(200000);
+    CHECK(cuDevicePrimaryCtxReset_v2(0));
+    return unused;
+}
+
+/* Untraced, the launch has long returned when the context ends. */
+static void reset_during_wait(void) {
+    CUfunction endless = load_kernel("endless");
+    pthread_t thread = start_thread(reset_later, NULL);
+    is_ready = 1;
+    LAUNCH(endless, NULL);
+    pthread_join(thread, NULL);
+}
+
+MAIN(SCENARIO(reset_during_wait), SCENARIO(overtaken), SCENARIO(late_marker), SCENARIO(retained_again), SCENARIO(reset_under_watch),
      SCENARIO(destroyed_by_callback))

@@ -30,6 +30,71 @@ static void spin_in_updated_graph(void) {
     }
 }
 
+static void spin_in_new_graphs(void) {
+    CUfunction spinner = load_kernel("spinner"), peer = load_kernel("peer");
+    CUstream first = new_stream(1), second = new_stream(1);
+    CUgraphExec executables[200];
+    for (int round = 0; round < 200; round++) {
+        CUgraph graph;
+        CHECK(cuStreamBeginCapture_v2(first, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        CHECK(LAUNCH(spinner, first));
+        CHECK(cuStreamEndCapture(first, &graph));
+        CHECK(cuGraphInstantiateWithFlags(&executables[round], graph, 0));
+    }
+    for (int round = 0; round < 200; round++) {
+        CHECK(cuGraphLaunch(executables[round], first));
+        CHECK(LAUNCH(peer, second));
+        CHECK(cuCtxSynchronize());
+    }
+}
+
+/* Argument: a kernel's name. As an autotuner does, it queues what it will time behind that kernel. */
+static void time_behind(void) {
+    CUfunction delay = load_kernel(arguments[0]), timed = load_kernel("timed"), peer = load_kernel("peer");
+    CUstream first = new_stream(1), second = new_stream(1);
+    CHECK(LAUNCH(delay, first));
+    for (int launch = 0; launch < 3; launch++) CHECK(LAUNCH(timed, first));
+    CHECK(LAUNCH(peer, second));
+    CHECK(cuCtxSynchronize());
+    launch_doomed(load_kernel("bad"), first);
+    cuCtxSynchronize();
+}
+
+/* One context waits for an event in another, which this thread has yet to let happen. */
+static void context_waits(void) {
+    CUcontext waiting = init_context(0);
+    CUfunction behind = load_kernel("behind");
+    CUstream stream = new_stream(1);
+    CUcontext other = init_context(1);
+    CUstream spinning = new_stream(1);
+    CUevent event;
+    CHECK(cuEventCreate(&event, 0));
+    CHECK(LAUNCH(load_kernel("nccl"), spinning));
+    CHECK(cuEventRecord(event, spinning));
+    CHECK(cuCtxWaitEvent(waiting, event));
+    CHECK(cuCtxSetCurrent(waiting));
+    CHECK(LAUNCH(behind, stream));
+    CHECK(cuCtxSetCurrent(other));
+    CHECK(LAUNCH(load_kernel("peer"), new_stream(1)));
+    CHECK(cuStreamSynchronize(stream));
+}
+
+static void recaptured(void) {
+    CUstream stream = new_stream(1);
+    CUfunction old = load_kernel("old"), bad = load_kernel("bad");
+    CUgraph graph;
+    CUgraphExec executable;
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(LAUNCH(old, stream));
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuStreamBeginRecaptureToGraph(stream, CU_STREAM_CAPTURE_MODE_GLOBAL, graph, NULL, NULL));
+    CHECK(LAUNCH(bad, stream));
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    cuGraphLaunch(executable, stream);
+    EXPECT(700, cuCtxSynchronize());
+}
+
 /* Argument: the name of a kernel that must run on both devices at once. */
 static void drive_two_gpus(void) {
     CUcontext contexts[2];
@@ -128,4 +193,5 @@ static void fault_on_each_gpu(void) {
 
 MAIN(SCENARIO(spin_until_peer), SCENARIO(spin_in_updated_graph), SCENARIO(drive_two_gpus), SCENARIO(wait_for_value),
      SCENARIO(fault_after), SCENARIO(fault_alone), SCENARIO(fault_after_threads), SCENARIO(fault_on_each_gpu),
-     SCENARIO(host_node))
+     SCENARIO(host_node), SCENARIO(spin_in_new_graphs), SCENARIO(time_behind), SCENARIO(context_waits),
+     SCENARIO(recaptured))

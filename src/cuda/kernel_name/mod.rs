@@ -9,6 +9,8 @@ use std::fmt;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use crate::room;
+
 pub use short::{function_name, operation_name, qualified_name, shorten};
 
 /// Longer names are left mangled.
@@ -17,6 +19,8 @@ const MAX_MANGLED_BYTES: usize = 16 << 10;
 const MAX_DEMANGLED_BYTES: usize = 128 << 10;
 /// The demangler's default gives up on PyTorch's nested lambdas.
 const MAX_RECURSION: u32 = 512;
+/// On the small stack that is all there is when memory is short.
+const MAX_RECURSION_IF_SHORT: u32 = 96;
 /// The demangler backtracks at each conversion operator (`cv`), so nesting one doubles its time.
 const MAX_CONVERSIONS: usize = 10;
 /// Enough for that recursion in an unoptimised build. Only the pages that are used are committed.
@@ -28,7 +32,7 @@ pub fn demangle(name: &str) -> String {
         return name.into();
     };
     // The caller may be a thread of the traced program, with a small stack.
-    stacker::grow(STACK_BYTES, || demangle_bounded(mangled)).unwrap_or_else(|| name.into())
+    room::on_stack(STACK_BYTES, || demangle_bounded(mangled)).unwrap_or_else(|| name.into())
 }
 
 /// A mangled name without the numbers among its template arguments, so that it is the same for all
@@ -68,10 +72,14 @@ fn demangle_bounded(mangled: &str) -> Option<String> {
     if mangled.matches("cv").count() > MAX_CONVERSIONS {
         return None;
     }
-    let parsing = ParseOptions::default().recursion_limit(MAX_RECURSION);
+    let depth = match room::is_short() {
+        true => MAX_RECURSION_IF_SHORT,
+        false => MAX_RECURSION,
+    };
+    let parsing = ParseOptions::default().recursion_limit(depth);
     let symbol = Symbol::new_with_options(mangled, &parsing).ok()?;
     let mut text = BoundedText(String::new());
-    let writing = DemangleOptions::new().recursion_limit(MAX_RECURSION);
+    let writing = DemangleOptions::new().recursion_limit(depth);
     symbol.structured_demangle(&mut text, &writing).ok()?;
     Some(text.0)
 }

@@ -10,6 +10,7 @@ use super::{arrival, lookup};
 use crate::preload::sys::object::{self, Object};
 
 pub const DRIVER_SONAME: &CStr = c"libcuda.so.1";
+const OWN_SONAME: &CStr = c"libcudatrace.so";
 
 /// As the loader binds an import of `caller`: the global scope first, then its own dependencies.
 pub fn for_caller(caller: Object, hook: &Hook, version: Option<&CStr>) -> Option<usize> {
@@ -92,6 +93,15 @@ pub fn ahead_of_us(name: &[u8]) -> Option<usize> {
         true => Some(None),
         false => Some(Some(object.symbols()?.definition(name)?.address)),
     })?
+}
+
+/// Whether this library was loaded twice, under two paths, and this is not the first.
+pub fn follows_another_copy() -> bool {
+    let is_other = object::find_map(|object| {
+        let is_copy = object.symbols()?.soname() == Some(OWN_SONAME);
+        is_copy.then(|| !object.is_ours())
+    });
+    is_other == Some(true)
 }
 
 fn defined_in(object: Object, hook: &Hook, version: Option<&CStr>) -> Option<usize> {

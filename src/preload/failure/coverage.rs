@@ -121,6 +121,15 @@ pub fn gaps(users: &[CudaUser]) -> Vec<Gap> {
             launches_may_be_missed,
         });
     };
+    if crate::room::is_short() {
+        let what = "the process is near its limit on memory, so reports have less detail";
+        add(what, None, false);
+    }
+    if python::has_lost_lines() {
+        let what =
+            "the program ran more Python lines than can be stored, so some stacks are incomplete";
+        add(what, None, false);
+    }
     for user in users {
         const HIDDEN: &str = "errors that never reach the driver are not seen";
         match (&user.static_runtime, user.watched) {

@@ -11,7 +11,6 @@ use crate::preload::model::code::library_of_caller;
 use crate::preload::model::history::CallSite;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
-use crate::preload::sys::memory;
 use crate::preload::sys::sync::lock;
 use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
 
@@ -145,7 +144,7 @@ fn memory_use(
         free_bytes: info.map(|[free, _]| free),
         total_bytes: info.map(|[_, total]| total),
         live,
-        address_space_limit_bytes: memory::address_space_limit(),
+        address_space_limit_bytes: crate::room::address_space_limit(),
     }
 }
 

@@ -42,6 +42,11 @@ impl Reports {
             return;
         }
         guard::uncancellable(|| {
+            // A thread's stack and its part of `malloc` take about 70 MB of address space.
+            crate::room::look();
+            if crate::room::is_short() {
+                return;
+            }
             // The new thread inherits the mask, so the program's signals never go to it.
             let _blocked = BlockedSignals::all();
             let watcher = Watcher {
@@ -338,7 +343,8 @@ fn advance(
         let fresh = || Standstill {
             position,
             since: Moment::now(),
-            age: Duration::ZERO,
+            // No time at all would mean that nothing was seen waiting.
+            age: Duration::from_micros(1),
             lasted: Duration::ZERO,
         };
         let mut standstill = older.or_else(|| bool::then(is_busy, fresh))?;

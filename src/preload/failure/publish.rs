@@ -94,7 +94,7 @@ impl Reporter {
         }
     }
 
-    /// Starting NVML takes time, so it is asked only where its answer can change the verdict.
+    /// Starting NVML takes time and memory, so it is asked only where its answer can change the verdict.
     pub fn ask_nvml(&mut self, failure: &Failure) {
         let hides_all_on_purpose =
             startup::mask().is_some_and(|it| mask::hides_all_on_purpose(&it));
@@ -111,7 +111,10 @@ impl Reporter {
             }
         };
         // A fault may have changed a GPU's health since the last answer.
-        if could_matter && (self.gpus.is_none() || error::is_fatal(failure.error.code)) {
+        if could_matter
+            && !crate::room::is_short()
+            && (self.gpus.is_none() || error::is_fatal(failure.error.code))
+        {
             self.gpus = Some(host::nvml::gpus());
         }
     }

@@ -33,11 +33,8 @@ pub fn leave(reports: &Reports, reporter: &Reporter, ended: bool) {
         exited_badly: reporter.trace.process.has_failed(),
         counts: reporter.counts(reports),
         ended,
-        trace: reporter
-            .path
-            .as_ref()
-            .map(|path| path.to_string_lossy().into_owned()),
         core_dump: driver_end::dump_destination(reports).map(|it| it.display().to_string()),
+        trace: reporter.path.clone().map(Into::into),
         failed: !reporter.recorded.is_empty(),
         unreported: lock(&reports.errors).latest_tolerated.clone(),
         unwatched: if ended {

@@ -19,10 +19,17 @@ use crate::preload::model::state::State;
 use crate::preload::model::task::{Job, Task};
 use crate::preload::model::{gaps, markers};
 use crate::preload::stack::python::{self, PythonStack, StackId};
-use crate::trace::{Attribution, Failure, Launch};
+use crate::room;
+use crate::trace::{Attribution, Failure, Launch, Shortened, shorten};
 
 /// Each comes with a stack, so this bounds the size of a trace.
 const MOST_SUSPECTS: usize = 2048;
+const MOST_SUSPECTS_IF_SHORT_OF_ROOM: usize = 32;
+/// After this many frames in all, further candidates keep only the frames that matter. No trace has
+/// room for more.
+const MOST_FRAMES: usize = 40_000;
+const MOST_FRAMES_IF_SHORT_OF_ROOM: usize = 200;
+const INNERMOST_FRAMES: usize = 4;
 
 type Suspect = attribution::Suspect<Arc<Lane>, Task>;
 pub type Suspects = attribution::Suspects<Arc<Lane>, Task>;
@@ -111,6 +118,7 @@ pub fn fill_in(suspects: Suspects, state: &State, failure: &mut Failure) {
         state,
         failure,
         places: FxHashMap::default(),
+        frames: 0,
     };
     (suspects.oldest_first()).for_each(|suspect| listing.add(&suspect));
 
@@ -136,6 +144,7 @@ struct Listing<'a> {
     failure: &'a mut Failure,
     /// Where each kernel, stack and device is in the failure's suspects.
     places: FxHashMap<(usize, StackId, Option<u32>, bool), usize>,
+    frames: usize,
 }
 
 impl Listing<'_> {
@@ -217,11 +226,23 @@ impl Listing<'_> {
             suspects[place].count += launch.count;
             return Some(place);
         }
-        if suspects.len() == MOST_SUSPECTS {
+        let (most_suspects, most_frames) = match room::is_short() {
+            true => (MOST_SUSPECTS_IF_SHORT_OF_ROOM, MOST_FRAMES_IF_SHORT_OF_ROOM),
+            false => (MOST_SUSPECTS, MOST_FRAMES),
+        };
+        if suspects.len() >= most_suspects {
             self.failure.facts.suspects_dropped += launch.count;
             return None;
         }
-        suspects.push(described(kernel, shape, python::resolve(stack), launch));
+        let mut stack = python::resolve(stack);
+        if self.frames > most_frames
+            && let Some(frames) = shorten::stack(&stack.frames, INNERMOST_FRAMES)
+        {
+            stack.frames = frames;
+            self.failure.shortened.insert(Shortened::CandidateStacks);
+        }
+        self.frames += stack.frames.len();
+        suspects.push(described(kernel, shape, stack, launch));
         self.places.insert(key, suspects.len() - 1);
         Some(suspects.len() - 1)
     }

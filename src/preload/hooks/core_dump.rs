@@ -8,7 +8,6 @@ use std::path::Path;
 
 use crate::config::{Config, variable};
 use crate::evidence::arming;
-use crate::preload::model::state;
 use crate::preload::sys::stderr;
 
 pub fn is_armed() -> bool {
@@ -22,7 +21,7 @@ pub fn arm() {
     let Some(config) = wanted.filter(|config| config.core_dump) else {
         return;
     };
-    let out = state::remember_starting_folder().join(config.out.unwrap_or_default());
+    let out = crate::host::starting_folder().join(config.out.unwrap_or_default());
     for (name, value) in arming::variables(&out.join(arming::FOLDER), |name| env::var_os(name)) {
         if env::var_os(name).as_ref() != Some(&value) {
             // SAFETY: a preloaded library starts before the program has a second thread.

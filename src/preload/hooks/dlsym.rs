@@ -9,14 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{table, wrap};
 use crate::preload::abi::hook::Hook;
-use crate::preload::abi::lookup::{Dlsym, WAS_ASKED_FOR_CUDA, next, system};
+use crate::preload::abi::lookup::{WAS_ASKED_FOR_CUDA, next, system};
 use crate::preload::abi::resolve;
 use crate::preload::sys::{guard, interrupted, object};
 
 // In unit tests it is not exported, and would be dropped along with its label.
 #[cfg(not(interpose))]
 #[used]
-static KEPT: Dlsym = dlsym;
+static KEPT: crate::preload::abi::lookup::Dlsym = dlsym;
 
 #[unsafe(naked)]
 #[cfg_attr(interpose, unsafe(no_mangle))]

@@ -6,11 +6,12 @@ use crate::preload::failure::coverage;
 use crate::preload::model::{gaps, registry, startup};
 use crate::preload::stack::python;
 use crate::preload::static_runtime;
-use crate::preload::sys::{fork, thread};
+use crate::preload::sys::{allocator, fork, thread};
 
 pub fn watch() {
     extern "C" fn in_child() {
         fork::end_in_child();
+        allocator::after_fork();
         REPORTS.forget();
         thread::with(|thread| thread.recorder.take());
         registry::after_fork();

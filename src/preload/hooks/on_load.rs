@@ -158,12 +158,18 @@ fn watch_static_runtime(object: Object, is_idle: fn() -> bool) {
     } else {
         Path::new(object.name())
     };
+    let mut has_run_out = false;
     let mut redirect = |index: usize, original| {
-        obstacle
+        let thunk = obstacle
             .is_none()
-            .then(|| thunks::thunk(runtime[index], original))?
+            .then(|| thunks::thunk(runtime[index], original))?;
+        has_run_out |= thunk.is_none();
+        thunk
     };
     let runtime = match static_runtime::watch(file, object.bias, &names, &mut redirect) {
+        Patching::Patched { .. } if has_run_out => {
+            StaticRuntime::Unpatched("too many runtimes have been loaded".into())
+        }
         Patching::Absent => return,
         Patching::Stripped => StaticRuntime::Stripped,
         Patching::Patched { refused } => match *obstacle {

@@ -7,6 +7,7 @@ use super::table::HOOKS;
 use super::{core_dump, exit, fork, on_load};
 use crate::config::Config;
 use crate::host;
+use crate::preload::abi::resolve;
 use crate::preload::failure::{Reporter, Reports, coverage, receipt};
 use crate::preload::sys::sync::Leaked;
 use crate::preload::sys::{guard, stderr};
@@ -37,6 +38,11 @@ fn get_ready() {
     }
     guard::announce_panics();
     guard::catching_with_errno(|| {
+        // Each copy would take the other's waits for the program's work.
+        if resolve::follows_another_copy() {
+            guard::stand_down();
+            return;
+        }
         stderr::remember();
         host::starting_folder();
         coverage::HOOKS.get_or_init(|| HOOKS);

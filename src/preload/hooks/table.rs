@@ -8,7 +8,7 @@
 use std::mem::offset_of;
 
 use super::entry;
-use crate::preload::abi::hook::{self, Entry, Hook, Layer, Words};
+use crate::preload::abi::hook::{self, Hook, Layer, Words};
 use crate::preload::abi::request::Awaited::{Context, Event, Stream};
 use crate::preload::abi::request::NodePlace::{InExecutable, InItsGraph};
 use crate::preload::abi::request::Request::*;
@@ -51,7 +51,7 @@ macro_rules! hooks {
             // In unit tests it is not exported, and would be dropped along with its label.
             #[cfg(not(interpose))]
             #[used]
-            static KEPT: Entry = $name;
+            static KEPT: hook::Entry = $name;
 
             #[unsafe(naked)]
             #[cfg_attr(interpose, unsafe(no_mangle))]

@@ -144,6 +144,10 @@ impl Allocations {
         (found.start == address || self.live_at(address.wrapping_sub(1)).is_none()).then_some(found)
     }
 
+    pub fn live(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.live.values()
+    }
+
     pub fn live_bytes(&self) -> Vec<(Origin, u64)> {
         self.totals.clone().into_iter().collect()
     }

@@ -72,6 +72,9 @@ impl Context {
 
     /// Whether it answers with a fault. Nothing if the driver will not say.
     pub fn has_faulted(&self, state: &State, driver: &Driver) -> Option<bool> {
+        if self.has_ended.load(Relaxed) {
+            return Some(false);
+        }
         let ask = || {
             let event = self.event(driver)?;
             let answer = driver.query_event(event);

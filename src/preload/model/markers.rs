@@ -1,7 +1,11 @@
 //! `markers` mode: the stream itself writes each operation's number to pinned host memory, which
 //! can still be read when the context is dead.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use super::capture::Status;
+use super::contexts::Context;
 use super::lane::{Contents, Lane, OwnLane};
 use super::state::State;
 use crate::cuda::error;
@@ -28,17 +32,18 @@ impl SpareMarkers {
     pub fn give_back(&mut self, marker: Marker) {
         self.0.push(marker);
     }
+}
 
-    fn take(&mut self, driver: &Driver, lane: &Lane) -> driver::Result<Marker> {
-        if self.0.is_empty() {
-            let _current = lane.context.make_current(driver)?;
-            self.0
-                .extend(driver.pinned_words(PAGE_BYTES, MARKER_BYTES)?);
-        }
-        let marker = self.0.pop().ok_or(error::NOT_SUPPORTED)?;
-        marker.clear();
-        Ok(marker)
-    }
+fn take(driver: &Driver, context: &Context) -> driver::Result<Marker> {
+    let spare = || lock(&context.spare_markers).0.pop();
+    let allocate = || {
+        let _current = context.make_current(driver)?;
+        // This may wait for the device, so no lock is held.
+        let fresh = driver.pinned_words(PAGE_BYTES, MARKER_BYTES)?;
+        lock(&context.spare_markers).0.extend(fresh);
+        spare().ok_or(error::NOT_SUPPORTED)
+    };
+    spare().map_or_else(allocate, Ok).inspect(|it| it.clear())
 }
 
 /// Queues the write behind an operation.
@@ -77,8 +82,11 @@ pub fn set_up(state: &State, driver: &Driver, lane: &OwnLane) -> Option<Marker> 
         state.give_up_markers("this driver has no cuStreamWriteValue32_v2");
         return None;
     }
+    // The markers are freed with their context.
+    let none_ending = state.contexts.hold_off_endings(Duration::ZERO);
+    let _alive = none_ending.filter(|_| !lane.context.has_ended.load(Relaxed))?;
     // Allocating would otherwise invalidate another thread's capture.
-    let take = || guard::uncancellable(|| lock(&lane.context.spare_markers).take(driver, lane));
+    let take = || guard::uncancellable(|| take(driver, lane.context));
     let marker = state.captures.exemption(driver).call(take)?;
     let marker = marker.map_err(|code| refused(state, code)).ok();
     lane.contents().marker = marker;

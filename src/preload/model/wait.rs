@@ -135,7 +135,7 @@ fn wait(
                 && grace.is_none()
                 && !is_stalled()
                 && began.elapsed() >= limit;
-            leave_probe(lane, number, event);
+            leave_probe(state, lane, number, event);
             if is_to_blame {
                 WaitResult::TimedOut
             } else {
@@ -193,12 +193,17 @@ fn another_event(driver: &Driver, lane: &Lane) -> driver::Result<Handle> {
     spare.map_or_else(|| guard::uncancellable(|| lane.context.event(driver)), Ok)
 }
 
-fn leave_probe(lane: &Lane, number: u64, event: Handle) {
+fn leave_probe(state: &State, lane: &OwnLane, number: u64, event: Handle) {
     let mut contents = lane.contents();
     if contents.probes.is_empty() {
         lane.context.stalled_lanes.fetch_add(1, Relaxed);
     }
     contents.probes.push_back((number, event));
+    // Another thread's wait may have confirmed the work meanwhile, and found the lane idle.
+    if !std::mem::replace(&mut contents.is_listed, true) {
+        drop(contents);
+        state.lanes.list_as_busy(lane.as_ref());
+    }
 }
 
 /// The text of a device assert is printed by a synchronise, and not by a query.

@@ -135,7 +135,7 @@ pub fn symbolise(Addresses(addresses): &Addresses) -> Vec<NativeFrame> {
             .unwrap_or_default();
         let known = cache
             .as_deref_mut()
-            .filter(|_| file.as_ref().is_some_and(may_have_lines));
+            .filter(|_| !crate::room::is_short() && file.as_ref().is_some_and(may_have_lines));
         let has_lines = known.is_some_and(|known| {
             known
                 .get_or_insert_with(|| objects.clone())

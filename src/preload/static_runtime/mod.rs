@@ -73,13 +73,16 @@ pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redir
         return Patching::Absent;
     }
     let mut private = symbols::find(&elf, full_table, names);
+    // Stubs that load a shared runtime and jump into it, as JAX has them, are written in assembly.
+    let stubs = private.iter().filter(|it| it.symbol.st_size.get(LE) == 0);
+    let has_stubs = stubs.count() >= FEWEST_FUNCTIONS;
     private.retain(|found| {
         let is_exported = dynamic.iter().any(|exported| exported.name == found.name);
         !is_exported && elf_file::function_extent(&found.symbol).is_some()
     });
 
     if private.len() < FEWEST_FUNCTIONS {
-        let is_stripped = has_device_code && dynamic.is_empty();
+        let is_stripped = has_device_code && dynamic.is_empty() && !has_stubs;
         return if is_stripped {
             Patching::Stripped
         } else {

@@ -1,30 +1,41 @@
 //! Keeps our own code from hurting the program: panics, `errno`, cancellation and small stacks.
 
+use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{stderr, thread};
+use crate::room;
 
 static STOOD_DOWN: AtomicBool = AtomicBool::new(false);
 
-/// False for good once our code has panicked.
+/// False for good once the library has stood down, as it does when our code panics.
 pub fn is_tracing() -> bool {
     !STOOD_DOWN.load(Relaxed)
+}
+
+/// Turns tracing off, and says whether it was on.
+pub fn stand_down() -> bool {
+    !STOOD_DOWN.swap(true, Relaxed)
+}
+
+pub fn stand_down_for(reason: impl Display) {
+    if stand_down() {
+        stderr::write(&format!(
+            "cudatrace: {reason}; tracing is off and the program carries on\n"
+        ));
+    }
 }
 
 /// The library has its own copy of `std`, so this does not touch a Rust program's hook.
 pub fn announce_panics() {
     panic::set_hook(Box::new(|panic| {
-        if !STOOD_DOWN.swap(true, Relaxed) {
-            let place = panic
-                .location()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            stderr::write(&format!(
-                "cudatrace: internal error at {place}; tracing is off and the program carries on\n"
-            ));
-        }
+        let place = panic.location().map(ToString::to_string);
+        stand_down_for(format_args!(
+            "internal error at {}",
+            place.unwrap_or_default()
+        ));
     }));
 }
 
@@ -90,7 +101,10 @@ impl Drop for Uncancellable {
 /// thread may hold the loader's lock, but moves to a stack that is large enough.
 pub fn heavy<T>(work: impl FnOnce() -> T) -> T {
     const STACK_BYTES: usize = 8 << 20;
-    uncancellable(|| without_write_signals(|| stacker::grow(STACK_BYTES, work)))
+    uncancellable(|| {
+        room::look();
+        without_write_signals(|| room::on_stack(STACK_BYTES, work))
+    })
 }
 
 /// A closed pipe or a file size limit must fail our write, not kill the program.

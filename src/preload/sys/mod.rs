@@ -1,5 +1,6 @@
 //! What any code in someone else's process needs: time, memory, locks, guards and loaded objects.
 
+pub mod allocator;
 pub mod clock;
 pub mod elf_file;
 pub mod fork;

@@ -6,6 +6,7 @@ use std::ptr;
 
 use super::guard;
 use crate::preload::arch;
+use crate::room;
 
 /// A thread with less stack left than this runs our code on a stack of ours.
 const LEAST_ROOM: usize = 64 << 10;
@@ -182,7 +183,8 @@ impl Thread {
 #[cold]
 #[inline(never)]
 fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
-    stacker::grow(SPARE_STACK_BYTES, work)
+    guard::uncancellable(room::look);
+    room::on_stack(SPARE_STACK_BYTES, work)
 }
 
 /// The kernel's id for this thread.

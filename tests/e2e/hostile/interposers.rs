@@ -42,3 +42,16 @@ fn rtld_next_finds_no_driver_where_there_is_none() {
     let untraced = assert_unchanged(&job.clone().also_preload(&shim));
     assert_same(untraced, &behind(&shim, &job)).assert_success();
 }
+
+#[test]
+fn a_second_copy_of_the_library_changes_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("libcopy.so");
+    std::fs::copy(cudatrace_library(), &copy).unwrap();
+    let script = "from ctypes_driver import *\nlaunch(load('first'))\nlaunch(load('last'))\ncheck(cuda.cuCtxSynchronize())";
+    for job in [host("forks.c").driver().job(), python_on_driver(script)] {
+        let run = faulting(&job.also_preload(&copy)).preloaded();
+        assert_eq!(exact_suspect(&run.failure())["kernel"]["name"], "last");
+        assert_eq!(run.stderr.matches("  trace ").count(), 1, "{run}");
+    }
+}

@@ -9,6 +9,7 @@ mod forks;
 mod interposers;
 mod no_cuda;
 mod panics;
+mod scarcity;
 mod signals;
 mod sudden_end;
 mod threads;

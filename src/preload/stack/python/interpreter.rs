@@ -146,6 +146,9 @@ fn attach(layout: &'static Layout) -> Option<Interpreter> {
     if memory.field(name, 0)? != *b"code\0" || size != layout.code_basic_size {
         return None;
     }
+    // Now, because a look-up waits for the loader's lock, and a thread that meets an error later may
+    // be one that a constructor is waiting for.
+    super::api::find();
     // SAFETY: the type has the layout that we expect, so this is its destructor's slot.
     unsafe { lifetimes::watch(python.code_type + layout.type_dealloc) };
     Some(python)

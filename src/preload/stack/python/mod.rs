@@ -23,6 +23,8 @@ use readers::Unchecked;
 use waiting::Waiting;
 
 use super::autograd::{Origin, Torch};
+pub use tables::has_lost_lines;
+
 use crate::python::frames::{self, Callers, Position};
 use crate::survival::PythonState;
 use crate::trace::PythonFrame;

@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -26,6 +26,7 @@ static NODE_COUNT: AtomicUsize = AtomicUsize::new(0);
 static SOURCES: [Leaked<Source>; MOST_SITES] = [const { Leaked::new() }; MOST_SITES];
 static SOURCE_COUNT: AtomicUsize = AtomicUsize::new(0);
 static TEXT_BYTES: AtomicUsize = AtomicUsize::new(0);
+static HAS_LOST_LINES: AtomicBool = AtomicBool::new(false);
 static INDEX: Leaked<Mutex<Index>> = Leaked::new();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,13 +41,35 @@ pub struct Source {
 pub struct Site(u32);
 
 impl Site {
-    /// Frames that were left out, could not be read, or found no room.
+    /// Frames that were left out, could not be read, or found no room and are only plumbing.
     pub const GAP: Self = Self(u32::MAX);
+    /// A line that found no room, and that a report must not pass over for its caller's.
+    const LOST_OWN: Self = Self(u32::MAX - 1);
+    const LOST_INSTALLED: Self = Self(u32::MAX - 2);
 
-    /// Gives [`Site::GAP`] for a new line once the tables are full.
     pub fn new(file: &str, function: &str, line: u32) -> Self {
         let mut index = lock(INDEX.get_or_make(Mutex::default));
-        index.site(file, function, line).unwrap_or(Self::GAP)
+        index.site(file, function, line).unwrap_or_else(|| {
+            HAS_LOST_LINES.store(true, Relaxed);
+            let frame = frame(file.into(), function.into(), line);
+            match (frame.plumbing, frame.installed) {
+                (true, _) => Self::GAP,
+                (false, true) => Self::LOST_INSTALLED,
+                (false, false) => Self::LOST_OWN,
+            }
+        })
+    }
+
+    fn frame(self) -> Option<PythonFrame> {
+        if matches!(self, Self::LOST_OWN | Self::LOST_INSTALLED) {
+            return Some(PythonFrame::lost(self == Self::LOST_INSTALLED));
+        }
+        let source = self.source()?;
+        Some(frame(
+            source.file.into(),
+            source.function.into(),
+            source.line,
+        ))
     }
 
     pub fn source(self) -> Option<&'static Source> {
@@ -61,26 +84,28 @@ struct Index {
 }
 
 impl Index {
-    fn text(&mut self, text: &str) -> Option<&'static str> {
+    fn text(&mut self, text: &str, most_bytes: usize) -> Option<&'static str> {
         if let Some(known) = self.texts.get(text) {
             return Some(known);
         }
-        spend(&TEXT_BYTES, text.len() + TEXT_OVERHEAD, MOST_TEXT_BYTES)?;
+        spend(&TEXT_BYTES, text.len() + TEXT_OVERHEAD, most_bytes)?;
         let text = Box::leak(Box::<str>::from(text));
         self.texts.insert(text);
         Some(text)
     }
 
     fn site(&mut self, file: &str, function: &str, line: u32) -> Option<Site> {
+        // Code generators can make lines without end, and must leave room for those that people wrote.
+        let thirds = if paths::is_generated(file) { 2 } else { 3 };
         let source = Source {
-            file: self.text(file)?,
-            function: self.text(function)?,
+            file: self.text(file, MOST_TEXT_BYTES / 3 * thirds)?,
+            function: self.text(function, MOST_TEXT_BYTES / 3 * thirds)?,
             line,
         };
         if let Some(&site) = self.sites.get(&source) {
             return Some(site);
         }
-        let number = spend(&SOURCE_COUNT, 1, MOST_SITES)?;
+        let number = spend(&SOURCE_COUNT, 1, MOST_SITES / 3 * thirds)?;
         let source: &Source = Box::leak(Box::new(source));
         SOURCES[number].set(source);
         self.sites.insert(source, Site(number as u32));
@@ -92,6 +117,10 @@ impl Index {
 fn spend(counter: &AtomicUsize, amount: usize, limit: usize) -> Option<usize> {
     let add = |spent: usize| Some(spent + amount).filter(|&total| total <= limit);
     counter.fetch_update(Relaxed, Relaxed, add).ok()
+}
+
+pub fn has_lost_lines() -> bool {
+    HAS_LOST_LINES.load(Relaxed) || NODE_COUNT.load(Relaxed) >= Room::WholeStacks as usize
 }
 
 /// A thread that a fork left behind may hold the lock. Without the index a line is merely stored
@@ -162,12 +191,7 @@ pub fn outermost(node: Node) -> Option<&'static Source> {
 
 /// Innermost last.
 pub fn frames(node: Node) -> Vec<PythonFrame> {
-    let frame_of = |source: &Source| frame(source.file.into(), source.function.into(), source.line);
-    with_gaps_marked(
-        node.sites()
-            .map(|site| site.source().map(frame_of))
-            .collect(),
-    )
+    with_gaps_marked(node.sites().map(Site::frame).collect())
 }
 
 pub fn frame(file: String, function: String, line: u32) -> PythonFrame {
@@ -188,17 +212,9 @@ pub fn with_gaps_marked(mut innermost_first: Vec<Option<PythonFrame>>) -> Vec<Py
         return Vec::new();
     }
     innermost_first.dedup_by(|a, b| a.is_none() && b.is_none());
-    let marker = || PythonFrame {
-        file: "...".into(),
-        line: 0,
-        function: "(frames left out)".into(),
-        // So that no report takes it for the user's own line.
-        installed: true,
-        plumbing: true,
-    };
     innermost_first
         .into_iter()
         .rev()
-        .map(|frame| frame.unwrap_or_else(marker))
+        .map(|frame| frame.unwrap_or_else(PythonFrame::left_out))
         .collect()
 }

@@ -41,7 +41,7 @@ pub fn withdraw_absent_symbols() {
     const RTLD_DL_SYMENT: i32 = 1;
     for entry in all_entries().filter(|entry| !is_present(entry)) {
         // SAFETY: `dladdr1` gives an entry of this library's own symbol table, and this runs in the
-        // constructor, before any look-up. The page stays executable in case code shares it.
+        // constructor, before any look-up. The page is executable in case code shares it.
         unsafe {
             let mut info = std::mem::zeroed();
             let mut symbol: *mut libc::Elf64_Sym = std::ptr::null_mut();
@@ -53,15 +53,10 @@ pub fn withdraw_absent_symbols() {
             );
             let value = &raw mut (*symbol).st_value;
             let page = (value as usize & !4095) as *mut libc::c_void;
-            assert_eq!(
-                libc::mprotect(
-                    page,
-                    4096,
-                    libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC
-                ),
-                0
-            );
+            let usual = libc::PROT_READ | libc::PROT_EXEC;
+            assert_eq!(libc::mprotect(page, 4096, usual | libc::PROT_WRITE), 0);
             value.write(0);
+            assert_eq!(libc::mprotect(page, 4096, usual), 0);
         }
     }
 }
