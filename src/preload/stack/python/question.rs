@@ -21,7 +21,8 @@ use super::interpreter::{self, Interpreter};
 use crate::preload::sys::clock;
 use crate::preload::sys::guard::BlockedSignals;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// An answer takes little processor time, but the cores may be very busy.
+const PATIENCE: Duration = Duration::from_secs(5);
 const RUNNER: &str = include_str!("question.py");
 
 /// The process in which a question is open, or 0. While one is stuck, another would be too.
