@@ -11,6 +11,7 @@ pub const INVALID_CONFIGURATION: i32 = 9;
 pub const STUB_LIBRARY: i32 = 34;
 pub const INSUFFICIENT_DRIVER: i32 = 35;
 pub const CALL_REQUIRES_NEWER_DRIVER: i32 = 36;
+pub const DEVICE_UNAVAILABLE: i32 = 46;
 pub const INVALID_DEVICE_FUNCTION: i32 = 98;
 pub const NO_DEVICE: i32 = 100;
 pub const INVALID_DEVICE: i32 = 101;
@@ -30,6 +31,7 @@ pub const LAUNCH_OUT_OF_RESOURCES: i32 = 701;
 pub const LAUNCH_TIMEOUT: i32 = 702;
 pub const PEER_ACCESS_ALREADY_ENABLED: i32 = 704;
 pub const PEER_ACCESS_NOT_ENABLED: i32 = 705;
+pub const CONTEXT_IS_DESTROYED: i32 = 709;
 pub const ASSERT: i32 = 710;
 pub const MISALIGNED_ADDRESS: i32 = 716;
 pub const LAUNCH_FAILED: i32 = 719;
@@ -37,8 +39,10 @@ pub const NOT_PERMITTED: i32 = 800;
 pub const NOT_SUPPORTED: i32 = 801;
 pub const DRIVER_MISMATCH: i32 = 803;
 pub const COMPAT_NOT_SUPPORTED: i32 = 804;
+pub const CAPTURE_UNSUPPORTED: i32 = 900;
 pub const CAPTURE_INVALIDATED: i32 = 901;
 pub const CAPTURE_UNJOINED: i32 = 904;
+pub const INVALID_CLUSTER_SIZE: i32 = 912;
 pub const UNKNOWN: i32 = 999;
 
 const TABLE: &str = include_str!("errors.txt");
@@ -84,6 +88,11 @@ pub fn is_fatal(code: i32) -> bool {
 /// Whether the error says that CUDA could not start at all.
 pub fn is_startup(code: i32) -> bool {
     matches!(code, 3 | 34 | 35 | 100 | 802..=804)
+}
+
+/// Whether the error says that a rule of graph capture was broken.
+pub fn is_capture(code: i32) -> bool {
+    matches!(code, 900..=908)
 }
 
 /// Whether programs call `api` to find out if there is a GPU, and may be content with no.

@@ -80,6 +80,15 @@ impl<'a> Case<'a> {
         pairs.all(|pair| pair[0].capability == pair[1].capability)
     }
 
+    /// The PTX compiler's first complaint. Its last line only says that it gave up.
+    pub fn compiler_message(&self) -> Option<&'a str> {
+        let lines = self.failure.facts.driver_log.iter();
+        let mut messages = lines.filter_map(|line| line.get(line.find("ptxas")?..));
+        messages
+            .next()
+            .filter(|_| self.code() == crate::cuda::error::INVALID_PTX)
+    }
+
     /// The newest CUDA that the driver supports.
     pub fn driver_version(&self) -> Option<Version> {
         self.trace.driver.as_ref()?.cuda_version

@@ -2,7 +2,9 @@
 
 use super::case::{Case, proven_if, verdict};
 use super::words::number;
-use crate::cuda::error::{INVALID_CONFIGURATION, INVALID_VALUE, LAUNCH_OUT_OF_RESOURCES};
+use crate::cuda::error::{
+    INVALID_CLUSTER_SIZE, INVALID_CONFIGURATION, INVALID_VALUE, LAUNCH_OUT_OF_RESOURCES,
+};
 use crate::trace::{Cause, Certainty, Device, Diagnosis, KernelLimits, Launch, Trigger};
 
 const COOPERATIVE_LAUNCH_TOO_LARGE: i32 = 720;
@@ -24,6 +26,7 @@ impl<'a> Refusal<'a> {
             INVALID_CONFIGURATION,
             LAUNCH_OUT_OF_RESOURCES,
             COOPERATIVE_LAUNCH_TOO_LARGE,
+            INVALID_CLUSTER_SIZE,
         ];
         if case.failure.trigger != Trigger::FailedLaunch || !codes.contains(&case.code()) {
             return None;
@@ -58,6 +61,7 @@ impl<'a> Refusal<'a> {
 pub fn shape(case: &Case) -> Option<Diagnosis> {
     let refusal = Refusal::of(case)?;
     let found = bad_dimension(&refusal).or_else(|| too_many_threads(case, &refusal));
+    let found = found.or_else(|| bad_cluster(case, refusal.launch));
     let found = found.or_else(|| {
         (case.code() == COOPERATIVE_LAUNCH_TOO_LARGE).then(|| {
             bad_shape("a cooperative launch has more blocks than the GPU can run at once".into())
@@ -103,6 +107,49 @@ fn bad_dimension(refusal: &Refusal) -> Option<Diagnosis> {
             .row("limit", range)
             .fix(fix),
     )
+}
+
+fn bad_cluster(case: &Case, launch: &Launch) -> Option<Diagnosis> {
+    /// Any GPU that has clusters takes this many blocks in one.
+    const PORTABLE_BLOCKS: u128 = 8;
+    if case.code() != INVALID_CLUSTER_SIZE {
+        return None;
+    }
+    let (grid, cluster) = (launch.grid, case.failure.facts.cluster);
+    let sizes = cluster.unwrap_or([1; 3]);
+    let blocks: u128 = sizes.into_iter().map(u128::from).product();
+    let uneven = (0..3).find(|&axis| !grid[axis].is_multiple_of(sizes[axis]));
+    let found = match uneven {
+        _ if blocks == 0 => bad_shape("the launch's cluster has a dimension of 0".into())
+            .fix("set all three of the cluster's dimensions, to 1 where one is not used"),
+        Some(axis) => {
+            let name = ["x", "y", "z"][axis];
+            bad_shape(format!(
+                "the launch's grid.{name} is no multiple of its cluster's"
+            ))
+            .fix(format!(
+                "round grid.{name} up to a multiple of {}: the grid counts blocks, not clusters",
+                sizes[axis]
+            ))
+        }
+        None if blocks > PORTABLE_BLOCKS => {
+            bad_shape("the launch's cluster has too many blocks".into()).fix(
+                "keep a cluster to 8 blocks, or set cudaFuncAttributeNonPortableClusterSizeAllowed \
+                 on a GPU that takes more",
+            )
+        }
+        None => verdict(
+            Cause::LaunchShape,
+            Certainty::Likely,
+            "the launch's cluster does not suit its grid, its kernel or this GPU",
+        )
+        .fix(
+            "make the grid a multiple of the cluster, match the kernel's __cluster_dims__, and \
+             stay within cudaOccupancyMaxPotentialClusterSize",
+        ),
+    };
+    let asked = cluster.map(|[x, y, z]| format!("clusters of {x} x {y} x {z} blocks"));
+    Some(found.row_if("asked", asked))
 }
 
 fn too_many_threads(case: &Case, refusal: &Refusal) -> Option<Diagnosis> {

@@ -1,6 +1,7 @@
 //! Error 2, which CUDA gives for a lack of device memory, of host memory and of addresses alike.
 
 use super::case::{Case, MASK, proven_if, verdict};
+use super::reservation::Reserver;
 use super::{mask, words};
 use crate::cuda::error::OUT_OF_MEMORY;
 use crate::trace::{Cause, Certainty, Diagnosis, MemoryUse};
@@ -102,7 +103,7 @@ fn not_full(memory: &MemoryUse) -> Diagnosis {
 fn full(case: &Case, memory: &MemoryUse) -> Diagnosis {
     let is_measured = (memory.free_bytes)
         .is_some_and(|free| free < memory.asked_bytes.saturating_add(ALLOCATION_OVERHEAD));
-    verdict(
+    let diagnosis = verdict(
         Cause::OutOfMemory,
         proven_if(is_measured),
         "the GPU ran out of memory",
@@ -113,7 +114,25 @@ fn full(case: &Case, memory: &MemoryUse) -> Diagnosis {
     .fix(fix(memory))
     .wont_help(
         "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
-    )
+    );
+    match reserver(case, memory) {
+        Some(reserver) => diagnosis
+            .fix(format!(
+                "{} reserves most of the GPU up front: {}",
+                reserver.name,
+                reserver.fix()
+            ))
+            .wont_help("a smaller batch won't help: the reservation stays the same"),
+        None => diagnosis,
+    }
+}
+
+/// The framework whose reservation holds most of the GPU, if the request would fit without it.
+fn reserver(case: &Case, memory: &MemoryUse) -> Option<&'static Reserver> {
+    let (largest, total) = (memory.live.first()?, memory.total_bytes?);
+    Reserver::of(largest.library.as_deref()).filter(|it| {
+        largest.bytes > total / 2 && memory.asked_bytes < total && !it.is_turned_off(case)
+    })
 }
 
 fn ignored_mask(case: &Case) -> Option<String> {
@@ -166,9 +185,10 @@ fn fix(memory: &MemoryUse) -> String {
         // A context and its code take some memory that no allocation accounts for.
         if elsewhere > total / 4 && free.saturating_add(elsewhere) >= memory.asked_bytes {
             return format!(
-                "{} is held outside the allocations seen here: look for other processes in \
-                 nvidia-smi, or use another GPU",
-                words::bytes(elsewhere)
+                "{} ({:.0}% of the GPU) is held outside the allocations seen here: look for other \
+                 processes in nvidia-smi, or use another GPU",
+                words::bytes(elsewhere),
+                100.0 * elsewhere as f64 / total as f64
             );
         }
     }
@@ -223,6 +243,21 @@ mod tests {
         let mut pinned = failed(2, 1);
         pinned.failure.facts.memory.as_mut().unwrap().on_host = true;
         assert_eq!(pinned.verdict().summary, "host memory could not be pinned");
+    }
+
+    #[test]
+    fn a_reservation_is_blamed_unless_it_is_small_or_turned_off() {
+        let fix = |library: &str, held, (name, value)| {
+            let mut scene = failed(2, held).variable(name, value);
+            scene.failure.facts.memory.as_mut().unwrap().live[0].library = Some(library.into());
+            scene.verdict().fix
+        };
+        let (xla, unset) = ("/env/xla_cuda_plugin.so", ("", ""));
+        let turned_off = ("XLA_PYTHON_CLIENT_PREALLOCATE", "False");
+        assert!(fix(xla, 12, unset).contains("PREALLOCATE=false"));
+        assert!(fix("/env/libtensorflow_framework.so.2", 14, unset).contains("ALLOW_GROWTH=true"));
+        assert!(fix(xla, 14, turned_off).contains("smaller batch"));
+        assert!(fix(xla, 3, unset).starts_with("12.0 GiB (75% of the GPU)"));
     }
 
     #[test]

@@ -5,20 +5,25 @@
 
 mod assertion;
 mod bounds;
+mod capture;
 mod case;
 mod checks;
 mod conditions;
+mod context;
 mod device_fault;
 #[cfg(test)]
 mod fixtures;
 mod hang;
 mod hardware;
 mod launch;
+mod libraries;
 mod mask;
 mod memory;
 mod ordinal;
+mod overflow;
 mod owner;
 mod pointers;
+mod reservation;
 mod scheduler;
 mod stale;
 mod startup;
@@ -31,12 +36,16 @@ pub use assertion::IF_IT_WAS;
 use case::Case;
 pub use checks::{Suspicion, suspicion};
 pub use device_fault::{implied_code, look_at_source};
+pub use libraries::SELECT_BY_LOCAL_RANK;
 
 type Rule = fn(&Case) -> Option<Diagnosis>;
 
 /// The first rule that applies wins, so a cause comes before those that it can imitate.
 const RULES: &[Rule] = &[
     hang::hang,
+    libraries::ranks_share_gpu,
+    libraries::library_clash,
+    capture::capture_broken,
     stale::stale_error,
     hardware::hardware,
     hardware::logged_damage,
@@ -45,11 +54,14 @@ const RULES: &[Rule] = &[
     startup::no_driver,
     startup::driver_too_old,
     startup::used_after_fork,
+    startup::driver_not_ready,
     mask::set_too_late,
     mask::invalid,
     startup::no_device,
     ordinal::unsupported_on_device,
     ordinal::bad_ordinal,
+    context::device_busy,
+    context::wrong_context,
     targets::ptx_too_new,
     targets::no_code_for_gpu,
     targets::toolkit_mismatch,
@@ -59,6 +71,7 @@ const RULES: &[Rule] = &[
     assertion::device_assert,
     pointers::bad_pointer,
     device_fault::freed_page,
+    overflow::index_overflow,
     device_fault::awaits_dump,
     hardware::past_ecc_errors,
     memory::out_of_memory,

@@ -202,6 +202,36 @@ pub fn used_after_fork(case: &Case) -> Option<Diagnosis> {
     )
 }
 
+pub fn driver_not_ready(case: &Case) -> Option<Diagnosis> {
+    let nodes = case.failure.facts.device_nodes.as_ref();
+    let result = case.trace.init.as_ref()?.result;
+    let is_explained = result == UNKNOWN || nodes.is_some() && result != NOT_INITIALIZED;
+    if !is_explained || !start_failed_with(case, result) {
+        return None;
+    }
+    let summary = match nodes {
+        Some(nodes) => format!("the driver is not ready: {}", nodes.what),
+        None => "the driver is not ready: nvidia_uvm is stuck, as after a suspend".into(),
+    };
+    let fix = nodes.map_or(
+        "stop the programs that use the GPU, and reload the module: sudo rmmod nvidia_uvm && \
+         sudo modprobe nvidia_uvm; failing that, look for NVRM lines in dmesg, and reboot",
+        |nodes| &nodes.fix,
+    );
+    // Other results have other causes too, even where a node is missing.
+    let certainty = proven_if(nodes.is_some() && result == UNKNOWN);
+    Some(
+        verdict(Cause::DriverNotReady, certainty, summary)
+            .row("init", format!("cuInit returned {} ({result})", description(result)))
+            .row("module", kernel_module(case))
+            .fix(fix)
+            .wont_help(
+                "reinstalling won't help, and nvidia-smi can look fine: only CUDA needs nvidia_uvm, \
+                 which often has to be reloaded after a suspend",
+            ),
+    )
+}
+
 /// Comes after the mask's rules, so the mask is not at fault.
 pub fn no_device(case: &Case) -> Option<Diagnosis> {
     if case.code() != NO_DEVICE || !case.trace.devices.is_empty() {
@@ -256,6 +286,19 @@ mod tests {
         let mut stub = old;
         stub.trace.init.as_mut().unwrap().result = 34;
         assert_eq!(stub.judged(), (StubDriver, Proven));
+    }
+
+    #[test]
+    fn an_unknown_error_means_a_stuck_module_only_when_it_comes_from_the_start() {
+        let mut scene = start(999);
+        assert_eq!(scene.cause(), Unknown);
+        scene.trace.init.as_mut().unwrap().result = 999;
+        assert_eq!(scene.judged(), (DriverNotReady, Likely));
+        scene.failure.facts.device_nodes = Some(crate::trace::NodeFault {
+            what: "a node is missing".into(),
+            fix: "make it".into(),
+        });
+        assert_eq!(scene.judged(), (DriverNotReady, Proven));
     }
 
     #[test]

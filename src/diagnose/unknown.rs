@@ -2,7 +2,7 @@
 
 use super::case::{Case, verdict};
 use super::owner::{Owner, uses_pytorch};
-use super::{device_fault, hardware, words};
+use super::{device_fault, hardware, overflow, words};
 use crate::cuda::error::{self, Advice, NO_KERNEL_IMAGE, SUCCESS};
 use crate::cuda::kernel_name;
 use crate::trace::{Cause, Certainty, Diagnosis, Kernel, Trigger};
@@ -27,6 +27,7 @@ pub fn unknown(case: &Case) -> Diagnosis {
         };
         return found(format!("{place} failed: {what}"))
             .row_if("usually", usually)
+            .row_if("aside", overflow::aside(case))
             .row("health", hardware::health(case))
             .fix(next_step(case, advice))
             .wont_help(
@@ -51,9 +52,18 @@ pub fn unknown(case: &Case) -> Diagnosis {
         _ => next_step(case, advice),
     };
     let targets = kernel.filter(|it| code == NO_KERNEL_IMAGE && !it.targets.is_empty());
+    let fix = match case.compiler_message() {
+        Some(_) => {
+            "mend what the compiler names, or use a build or a back end that was made for this GPU"
+                .into()
+        }
+        None => fix,
+    };
+    let log = case.failure.facts.driver_log.last();
     found(summary)
+        .row_if("compiler", case.compiler_message())
         .row_if("has", targets.map(|kernel| words::targets(&kernel.targets)))
-        .row_if("driver", case.failure.facts.driver_log.last())
+        .row_if("driver", log.filter(|_| case.compiler_message().is_none()))
         .row_if("usually", usually)
         .fix(fix)
 }

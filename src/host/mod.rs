@@ -3,6 +3,7 @@
 pub mod device_nodes;
 #[allow(unsafe_code)]
 pub mod function;
+pub mod gpu_libraries;
 #[allow(unsafe_code)]
 pub mod libcuda;
 pub mod maps;
@@ -54,7 +55,7 @@ pub fn driver(path: &Path, cuda_version: Option<Version>) -> Driver {
         release: (name.strip_prefix("libcuda.so."))
             .filter(|release| is_release(release))
             .map(String::from),
-        found_by: found_by(&real).map(String::from),
+        found_by: found_by(&real, &["libcuda.so.1", "libcuda.so"]).map(String::from),
     }
 }
 
@@ -92,8 +93,8 @@ fn in_container() -> bool {
             .is_ok_and(|groups| GROUPS.iter().any(|name| groups.contains(name)))
 }
 
-/// The variable that leads the loader to this file, if one does.
-fn found_by(real: &Path) -> Option<&'static str> {
+/// The variable that leads the loader to this file under one of `names`, if one does.
+fn found_by(real: &Path, names: &[&str]) -> Option<&'static str> {
     let leads_here = |path: PathBuf| fs::canonicalize(path).is_ok_and(|found| found == real);
     let value = |name| {
         env::var_os(name)
@@ -108,7 +109,9 @@ fn found_by(real: &Path) -> Option<&'static str> {
         return Some("LD_PRELOAD");
     }
     let in_folder = |folder: &str| {
-        (["libcuda.so.1", "libcuda.so"].iter()).any(|name| leads_here(Path::new(folder).join(name)))
+        names
+            .iter()
+            .any(|name| leads_here(Path::new(folder).join(name)))
     };
     let folders = value("LD_LIBRARY_PATH");
     (!folders.is_empty() && folders.split([':', ';']).any(in_folder)).then_some("LD_LIBRARY_PATH")

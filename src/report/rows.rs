@@ -48,8 +48,9 @@ pub fn headline(failure: &Failure) -> String {
 /// The certainty is about the error. Where there is a sign that the process died of something else,
 /// the first line must not pass for the reason.
 fn reservation(failure: &Failure) -> &'static str {
-    let only_looked =
-        error::is_startup(failure.error.code) && error::only_looks_for_gpu(&failure.api);
+    let never_started =
+        error::is_startup(failure.error.code) || failure.diagnosis.cause == Cause::DriverNotReady;
+    let only_looked = never_started && error::only_looks_for_gpu(&failure.api);
     match failure.trigger {
         Trigger::ProcessFailed if only_looked => "if this program needed a GPU: ",
         _ => "",

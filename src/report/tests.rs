@@ -354,6 +354,7 @@ fn a_native_helpers_line_comes_with_its_caller_in_another_file() {
 
 fn failed() -> super::job::Ending {
     super::job::Ending {
+        processes: Default::default(),
         failure: Some("status 1".into()),
         checked: String::new(),
         has_seen_all: true,

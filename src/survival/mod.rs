@@ -13,7 +13,7 @@ mod tests;
 pub use error::{Deed, Kind, OpenError, Success};
 pub use python::{Exception, PythonState, Uncaught};
 
-use crate::cuda::error::{OUT_OF_MEMORY, is_startup};
+use crate::cuda::error::{OUT_OF_MEMORY, is_capture, is_startup};
 
 /// Only a program with very many failing threads has more.
 const MOST_OPEN: usize = 128;
@@ -92,9 +92,11 @@ impl<Details> OpenErrors<Details> {
                 && refusal.is_none_or(|(refusal, _)| error.outweighs(refusal))
         });
         // CUDA failing to start explains all that follows, and a failed allocation often comes
-        // back as some library's own error.
+        // back as some library's own error. A broken capture leaves no graph for later calls.
         tolerated
-            .max_by_key(|(error, _)| (is_startup(error.code), error.code == OUT_OF_MEMORY))
+            .max_by_key(|(OpenError { code, .. }, _)| {
+                (is_startup(*code), *code == OUT_OF_MEMORY, is_capture(*code))
+            })
             .or(refusal)
             .or_else(|| open.into_iter().rfind(|it| it.0.kind == Kind::Hang))
     }

@@ -30,6 +30,62 @@ records! {
         /// The driver's own account of recent errors (CUDA 12.9 and later).
         pub driver_log: Vec<String>,
         pub hang: Option<Hang>,
+        /// The earlier call that began the capture, made the handle or ended the context.
+        pub related: Option<RelatedCall>,
+        /// For a call that was refused its context or a handle.
+        pub context: Option<ContextFinding>,
+        /// The `CUcomputemode` of a device that was unavailable.
+        pub compute_mode: Option<u32>,
+        /// What is wrong under `/dev`, if that explains why CUDA did not start.
+        pub device_nodes: Option<NodeFault>,
+        /// The blocks in each cluster of a refused launch.
+        pub cluster: Option<[u32; 3]>,
+        /// For an illegal address: an argument with more than 2 GiB of its allocation after it.
+        pub large_argument: Option<LargeArgument>,
+        /// What compiled the refused code as the program ran.
+        pub compiler: Option<GpuLibrary>,
+        /// Two loaded parts of one library that differ in version, the likelier stray last.
+        pub clashing_libraries: Vec<GpuLibrary>,
+        /// A rank failed on another rank's GPU, with NCCL in use and none of its kernels launched.
+        pub nccl_never_ran: bool,
+    }
+
+    pub struct RelatedCall {
+        pub api: String,
+        pub call: Call,
+        pub device: Option<u32>,
+    }
+
+    pub struct ContextFinding {
+        pub problem: ContextProblem,
+        /// The device on which another context's handle was used.
+        pub used_on: Option<u32>,
+    }
+
+    pub struct NodeFault {
+        pub what: String,
+        pub fix: String,
+    }
+
+    pub struct LargeArgument {
+        /// Counted from 0.
+        pub argument: usize,
+        /// The size of the allocation.
+        pub bytes: u64,
+        /// The file that allocated it.
+        pub library: Option<String>,
+        /// Whether an earlier launch of the kernel was given it. Absent when that is not known.
+        pub kernel_ran_on_it: Option<bool>,
+    }
+
+    pub struct GpuLibrary {
+        /// `cuBLAS`, `cuDNN`, `NCCL`, `NVRTC` or `Triton`.
+        pub product: String,
+        pub path: String,
+        /// From its package, or from its file's name, which may hold only the major version.
+        pub version: Option<String>,
+        /// The variable that leads the loader to it.
+        pub found_by: Option<String>,
     }
 
     pub struct KernelLimits {
@@ -102,6 +158,22 @@ records! {
 }
 
 choices! {
+    pub enum ContextProblem {
+        /// The thread has no current context.
+        NoneCurrent,
+        /// The context of the thread, or of a handle, had been ended.
+        Ended,
+        /// A context had been ended, which may not be the one that the call was about.
+        AnotherEnded,
+        ForeignStream,
+        ForeignEvent,
+        ForeignFunction,
+        /// Stands for a problem added by a later version.
+        #[default]
+        #[serde(other)]
+        Other,
+    }
+
     pub enum PointerProblem {
         /// Into another device's memory, without peer access.
         OtherDevice,

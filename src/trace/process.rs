@@ -1,6 +1,6 @@
 //! The traced process, and what it did.
 
-use super::Gap;
+use super::{Gap, GpuLibrary};
 
 records! {
     pub struct Process {
@@ -81,6 +81,25 @@ records! {
         pub unwatched: Vec<Gap>,
         /// The latest error that the process seemed to get over, or that it ended well in spite of.
         pub unreported: Option<UnreportedError>,
+        /// Those that it selected or gave work.
+        pub gpus: Vec<ChosenGpu>,
+        pub visible_gpus: usize,
+        pub aftermath: Aftermath,
+    }
+
+    pub struct ChosenGpu {
+        pub ordinal: u32,
+        pub uuid: Option<String>,
+    }
+
+    /// What was learnt as a process ended, where no CUDA call was to blame.
+    pub struct Aftermath {
+        /// The cuBLAS, cuDNN and NCCL of a process that failed.
+        pub libraries: Vec<GpuLibrary>,
+        /// It failed with NCCL in use, and none of NCCL's kernels launched.
+        pub nccl_never_ran: bool,
+        /// Why CUDA did not start, if the process went on, and not for want of a GPU.
+        pub without_gpu: Option<String>,
     }
 
     pub struct UnreportedError {

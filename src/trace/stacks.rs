@@ -11,6 +11,7 @@ impl Failure {
         let threads = facts.hang.iter().flat_map(|hang| &hang.threads);
         std::iter::once(&self.call)
             .chain(facts.earlier.iter().map(|earlier| &earlier.call))
+            .chain(facts.related.iter().map(|related| &related.call))
             .chain(allocations.flat_map(|it| it.freed_at.iter().chain([&it.allocated_at])))
             .chain(threads.map(|thread| &thread.call))
     }

@@ -25,6 +25,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
     ("config", &["CUlaunchConfig *", "cudaLaunchConfig_t *"]),
     ("content", &["CUgraphNodeParams *"]),
     ("context", &["CUcontext "]),
+    ("count", &["numOptions"]),
     (
         "device",
         &["CUdevice ", "int ordinal", "int device", "int peerDevice"],
@@ -43,6 +44,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
     ("host_function", &["void *entryFuncAddr"]),
     ("image", &["void *image", "void *fatCubin", "void *code"]),
     ("kernel", &["CUkernel "]),
+    ("keys", &["CUjit_option *"]),
     (
         "launch",
         &["KERNEL_NODE_PARAMS *", "KERNEL_NODE_PARAMS_v1 *"],
@@ -66,6 +68,8 @@ const MEANINGS: &[(&str, &[&str])] = &[
             "CUgraphNode *",
             "CUgraphExec *",
             "cudaKernel_t *",
+            "CUstream *",
+            "CUevent *",
         ],
     ),
     ("path", &["char *fname", "char *fileName"]),
@@ -73,6 +77,7 @@ const MEANINGS: &[(&str, &[&str])] = &[
     ("rows", &["size_t Height"]),
     ("shared", &["sharedMem"]),
     ("stream", &["CUstream ", "cudaStream_t "]),
+    ("values", &["void **optionValues"]),
     ("width", &["size_t WidthInBytes"]),
     ("x", &["gridDimX"]),
     ("xy", &["dim3 gridDim"]),
@@ -281,6 +286,11 @@ fn structures_are_laid_out_as_the_table_reads_them() {
         AT(CUDA_KERNEL_NODE_PARAMS_v1, gridDimX, 8) AT(CUDA_KERNEL_NODE_PARAMS_v1, sharedMemBytes, 32)
         AT(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams, 40) AT(CUDA_KERNEL_NODE_PARAMS_v1, extra, 48)
         AT(CUDA_KERNEL_NODE_PARAMS_v2, kern, 56) AT(CUgraphNodeParams, kernel.kern, 16 + 56)
+        AT(CUlaunchConfig, attrs, 40) AT(CUlaunchConfig, numAttrs, 48) AT(CUlaunchAttribute, value.clusterDim, 8)
+        AT(cudaLaunchConfig_t, attrs, 40) AT(cudaLaunchConfig_t, numAttrs, 48) AT(cudaLaunchAttribute, val.clusterDim, 8)
+        _Static_assert(sizeof(CUlaunchAttribute) == 72 && sizeof(cudaLaunchAttribute) == 72, \"attributes\");
+        _Static_assert(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION == 4 && CU_JIT_ERROR_LOG_BUFFER == 5, \"keys\");
+        _Static_assert(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH == 11 && CU_DEVICE_ATTRIBUTE_COMPUTE_MODE == 20, \"numbers\");
         AT(CUgraphNodeParams, graph.graph, 16) AT(CUmemLocation, id, 4)
         _Static_assert(CU_GRAPH_NODE_TYPE_KERNEL == 0 && CU_GRAPH_NODE_TYPE_HOST == 3 && CU_GRAPH_NODE_TYPE_GRAPH == 4, \"node types\");
         _Static_assert(CU_MEM_LOCATION_TYPE_DEVICE == 1, \"location type\");";

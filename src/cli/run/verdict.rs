@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 
 use crate::config::Redaction;
 use crate::cuda::error;
-use crate::report::job::{Ending, Job};
+use crate::report::job::{Ending, Job, Processes};
 use crate::report::text::{counted, number, short_path};
 use crate::trace::redact::Redactor;
 use crate::trace::{Outcome, Receipt, Trace, UnreportedError, read};
@@ -31,7 +31,7 @@ pub fn of_run(remains: &Remains, colour: bool) -> String {
         .filter_map(|receipt| Some(real(receipt.trace.as_ref()?.as_ref())))
         .collect();
 
-    let mut job = Job::default();
+    let (mut job, processes) = (Job::default(), Processes::of(receipts));
     let mut lost = receipts
         .iter()
         .filter(|receipt| receipt.failed && receipt.trace.is_none())
@@ -41,7 +41,7 @@ pub fn of_run(remains: &Remains, colour: bool) -> String {
             lost += 1;
             continue;
         };
-        for mut trace in traces {
+        for mut trace in traces.into_iter().filter(|it| !processes.refute(it)) {
             if !remains.status.success() && was_outlived(&trace, receipts) {
                 (trace.failures.iter_mut()).for_each(|it| it.outcome = Outcome::Survived);
             }
@@ -121,6 +121,7 @@ fn ending(remains: &Remains) -> Ending {
             None => "launches were not counted, for lack of a temporary folder".into(),
         },
         caveats,
+        processes: Processes::of(receipts),
         tolerated: tolerated.map(|UnreportedError { api, code }| {
             format!("{} ({code}) from {api}", error::description(*code))
         }),

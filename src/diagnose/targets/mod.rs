@@ -1,14 +1,15 @@
 //! Device code that does not fit the GPU, the driver or the runtime.
 
+mod compiled;
 #[cfg(test)]
 mod tests;
 
-use super::case::{Case, proven_if, verdict};
+use super::case::{Case, MASK, proven_if, verdict};
 use super::owner::{Kind, Owner, framework_toolkit};
 use super::words;
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::error::*;
-use crate::cuda::{Capability, Suffix, Target, Version};
+use crate::cuda::{Capability, Suffix, Target, Version, mask};
 use crate::trace::{Cause, Certainty, Device, Diagnosis, Kernel};
 
 /// Code for another GPU surfaces under these codes, depending on the runtime and on lazy loading.
@@ -97,6 +98,7 @@ pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
         Some(needed) => format!("install a driver that supports CUDA {needed} or later"),
         None => "install a newer driver".into(),
     };
+    let newer_driver = fix.clone();
     // By its version this driver reads the language, so an older build is not the answer.
     let seems_readable = (language.and_then(compat::toolkit_for_ptx))
         .is_some_and(|made_by| Some(made_by) < case.driver_version());
@@ -120,18 +122,20 @@ pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
     });
     let summary = format!("the PTX in {} is too new for this driver", owner.name);
     let driver = case.driver_version();
-    Some(
-        verdict(
-            Cause::PtxTooNew,
-            proven_if(driver_said_so && !seems_readable),
-            summary,
-        )
-        .row_if("has", mismatch.map(|it| it.has(case)))
-        .row_if("ptx", ptx)
-        .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
-        .fix(fix)
-        .wont_help("a newer CUDA toolkit won't help: it is the driver that compiles PTX"),
+    let diagnosis = verdict(
+        Cause::PtxTooNew,
+        proven_if(driver_said_so && !seems_readable),
+        summary,
     )
+    .row_if("has", mismatch.map(|it| it.has(case)))
+    .row_if("ptx", ptx)
+    .row_if("driver", driver.map(|it| format!("supports CUDA {it}")))
+    .fix(fix)
+    .wont_help("a newer CUDA toolkit won't help: it is the driver that compiles PTX");
+    Some(match seems_readable {
+        true => diagnosis,
+        false => compiled::for_driver(diagnosis, case, &newer_driver),
+    })
 }
 
 pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
@@ -144,22 +148,44 @@ pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
     let certainty = proven_if(driver_said_so && !mismatch.kernel.targets.is_empty());
     let working = working_neighbour(case, &mismatch);
     let is_special = working.is_some() || mismatch.is_for_one_gpu();
-    let mut diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
+    let diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
         too_new(case, &mismatch, certainty)
     } else if !is_special && targets.iter().all(|target| target.capability > gpu) {
         too_old(case, &mismatch, certainty)
     } else {
         other_gpu(case, &mismatch, certainty, working)
     };
+    let mut diagnosis = compiled::for_gpu(diagnosis, case, gpu);
     // A workstation's display card can come before the GPU that was meant.
     let suits = |device: &&Device| {
         let fit = |gpu| compat::fit(targets, mismatch.ptx_version, gpu, case.driver_version());
         device.capability.is_some_and(|gpu| fit(gpu).runs())
     };
-    if let Some(other) = case.trace.devices.iter().find(suits) {
-        diagnosis.fix += &format!("; or keep to cuda:{}, which it has code for", other.ordinal);
+    let suitable = Vec::from_iter(case.trace.devices.iter().filter(suits));
+    if let Some(other) = suitable.first() {
+        let (ordinal, mask) = (other.ordinal, mask_for(case, &suitable));
+        diagnosis.fix += &format!("; or keep to cuda:{ordinal}, which it has code for");
+        diagnosis.fix += &format!(": {MASK}={mask} hides this GPU");
     }
-    Some(diagnosis.row("has", mismatch.has(case)))
+    Some(
+        diagnosis
+            .row("has", mismatch.has(case))
+            .row_if("compiler", case.compiler_message()),
+    )
+}
+
+/// A new mask replaces the one in effect, so it lists that one's entries and not ordinals.
+fn mask_for(case: &Case, devices: &[&Device]) -> String {
+    let entries = case
+        .mask_in_effect()
+        .map(mask::parse)
+        .unwrap_or_default()
+        .entries;
+    let entry = |device: &&Device| {
+        let listed = entries.get(device.ordinal as usize);
+        listed.map_or(device.ordinal.to_string(), ToString::to_string)
+    };
+    Vec::from_iter(devices.iter().map(entry)).join(",")
 }
 
 /// The busiest other library, whose launches show that the installation as a whole suits this GPU.

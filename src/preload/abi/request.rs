@@ -49,6 +49,8 @@ pub enum Request {
         is_green: bool,
         event: Handle,
     },
+    CreateStream(Out),
+    CreateEvent(Out),
     DestroyStream(Handle),
     EndContext(ContextEnd),
     DestroyGreenContext(Handle),
@@ -101,6 +103,16 @@ pub struct KernelLaunch {
     pub arguments: usize,
     /// The address of a list of options that names a packed buffer of them, or 0.
     pub extra: usize,
+    /// The address of the structure that holds the launch's attributes, or 0.
+    pub config: usize,
+}
+
+/// The addresses of a load's `CUjit_option` keys and of their values.
+#[derive(Clone, Copy, Default)]
+pub struct JitOptions {
+    pub count: u32,
+    pub keys: usize,
+    pub values: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -145,6 +157,7 @@ pub enum CodeRequest {
     LoadImage {
         out: Out,
         image: usize,
+        options: JitOptions,
     },
     LoadFile {
         out: Out,

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Caller, Failed, Incident};
+use super::{Caller, Failed, Incident, captures, handles, refusal_details};
 use crate::cuda::error;
+use crate::host::{self, device_nodes};
 use crate::preload::abi::driver;
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, MemoryRequest, Request, Work};
@@ -12,7 +13,7 @@ use crate::preload::model::history::CallSite;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
 use crate::preload::sys::sync::lock;
-use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, Trigger};
+use crate::trace::{Kernel, KernelLimits, LiveBytes, MemoryUse, NodeFault, Trigger};
 
 /// What a failed call was about.
 pub struct Subject {
@@ -22,9 +23,12 @@ pub struct Subject {
     image: Option<Kernel>,
     /// The bytes asked for, and whether on the host.
     asked: Option<(u64, bool)>,
+    context: Option<handles::Finding>,
+    compiler_messages: Vec<String>,
 }
 
-pub fn subject(state: &State, failed: &Failed) -> Subject {
+pub fn subject(caller: &Caller, failed: &Failed) -> Subject {
+    let state = &caller.reports.state;
     let ordinal = match *failed.request {
         Request::SelectDevice { ordinal }
         | Request::CreateContext { ordinal, .. }
@@ -56,6 +60,8 @@ pub fn subject(state: &State, failed: &Failed) -> Subject {
         ordinal: ordinal.map(i64::from),
         image,
         asked,
+        context: handles::examine(caller, failed),
+        compiler_messages: refusal_details::compiler_messages(state, failed),
     }
 }
 
@@ -68,8 +74,9 @@ pub fn incident(
     let state = &caller.reports.state;
     state.startup.copy_driver_version();
     let mut incident = Incident::new(state, trigger, Some(failed.api), failed.code, site);
+    captures::relate(caller, failed, &mut incident);
     let failure = &mut incident.failure;
-    let mut subject = subject(state, failed);
+    let mut subject = subject(caller, failed);
     // The runtime renames a few of the driver's errors about launches.
     let explains = |inner: &Subject| {
         inner.code == failed.code || inner.hook.launches() || inner.image.is_some()
@@ -79,10 +86,13 @@ pub fn incident(
         subject.ordinal = subject.ordinal.or(inner.ordinal);
         subject.image = subject.image.or(inner.image);
         subject.asked = subject.asked.or(inner.asked);
+        subject.context = inner.context.or(subject.context);
     }
     failure.facts.ordinal = subject.ordinal;
     failure.facts.code = subject.image;
     failure.facts.driver_log = driver_log();
+    failure.facts.driver_log.extend(subject.compiler_messages);
+    failure.facts.device_nodes = node_fault(state);
 
     if state.startup.succeeded() && trigger != Trigger::BadOrdinal {
         let context = driver::get().and_then(|driver| state.contexts.current(driver));
@@ -91,16 +101,45 @@ pub fn incident(
     if subject.ordinal.is_some() {
         failure.facts.devices_in_use = state.contexts.devices_in_use();
     }
+    // A context that could not be made is for the device named, not for the current one.
+    let named = subject.ordinal.and_then(|it| u32::try_from(it).ok());
+    if failed.code == error::DEVICE_UNAVAILABLE {
+        failure.device = named;
+        failure.facts.compute_mode = named.and_then(compute_mode);
+    }
     if failed.code == error::OUT_OF_MEMORY {
         let current = failure.device;
-        // A context that could not be made is for the device named, not for the current one.
-        let named = subject.ordinal.and_then(|it| u32::try_from(it).ok());
         failure.device = named.or(current);
         let is_current = current.is_some() && current == failure.device;
         let asked = subject.asked.unwrap_or_default();
         failure.facts.memory = Some(memory_use(state, asked, failure.device, is_current));
     }
+    if let Some(handles::Finding { facts, deed }) = subject.context {
+        failure.facts.context = Some(facts);
+        if let Some(deed) = deed {
+            incident.relate(deed.hook, deed.site.clone(), deed.context.device);
+        }
+    }
     incident
+}
+
+fn node_fault(state: &State) -> Option<NodeFault> {
+    if state.startup.succeeded() {
+        return None;
+    }
+    let fault = device_nodes::fault(startup::first_init()?.0.result)?;
+    Some(NodeFault {
+        what: fault.to_string(),
+        fix: fault.fix(host::machine().in_container),
+    })
+}
+
+fn compute_mode(ordinal: u32) -> Option<u32> {
+    const COMPUTE_MODE: usize = 20;
+    let driver = driver::get()?;
+    driver
+        .device_attribute(COMPUTE_MODE, driver.device(ordinal).ok()?)
+        .ok()
 }
 
 /// The driver tells what is free only on the current device.
@@ -149,13 +188,27 @@ fn memory_use(
 }
 
 /// The numbers are those of `CUfunction_attribute`.
-pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Option<KernelLimits> {
+fn attributes_of(
+    state: &State,
+    function: Handle,
+    device: Option<u32>,
+) -> Option<impl Fn(usize) -> Option<u32>> {
     let (driver, kind) = (driver::get()?, state.kernels.kind(function)?);
     let exemption = state.captures.exemption(driver);
-    let attribute = |number| {
+    Some(move |number| {
         let ask = || driver.kernel_attribute(function, kind, number, device.unwrap_or(0) as i32);
         exemption.call(ask)?.ok()
-    };
+    })
+}
+
+/// The cluster that the kernel was compiled for, or was given as an attribute.
+pub fn required_cluster(state: &State, function: Handle, device: Option<u32>) -> Option<[u32; 3]> {
+    let attribute = attributes_of(state, function, device)?;
+    Some([attribute(11)?, attribute(12)?, attribute(13)?]).filter(|cluster| !cluster.contains(&0))
+}
+
+pub fn kernel_limits(state: &State, function: Handle, device: Option<u32>) -> Option<KernelLimits> {
+    let attribute = attributes_of(state, function, device)?;
     Some(KernelLimits {
         max_threads_per_block: attribute(0),
         static_shared_bytes: attribute(1),

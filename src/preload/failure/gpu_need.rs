@@ -27,7 +27,7 @@ impl GpuNeed {
         };
         match failed.hook.api() {
             api if error::only_looks_for_gpu(api) => {
-                match error::is_startup(failed.code) && is_a_question() {
+                match could_not_start(failed.code) && is_a_question() {
                     true => Self::Asks,
                     false => Self::Looks,
                 }
@@ -36,6 +36,12 @@ impl GpuNeed {
             _ => Self::Uses,
         }
     }
+}
+
+/// Whether the error says that CUDA did not start. Some codes mean that only when `cuInit` gave them.
+pub fn could_not_start(code: i32) -> bool {
+    let is_from_init = || startup::first_init().is_some_and(|(init, _)| init.result == code);
+    error::is_startup(code) || code != error::SUCCESS && is_from_init()
 }
 
 /// Nothing is broken: the machine has no driver or no GPU, or they were all hidden on purpose.

@@ -6,9 +6,10 @@ use crate::preload::abi::hook::Hook;
 use crate::preload::model::history::CallSite;
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
-use crate::trace::{DeviceFault, ErrorCode, Failure, Trigger, environment};
+use crate::trace::{DeviceFault, ErrorCode, Failure, RelatedCall, Trigger, environment};
 
 /// A failure whose stack has not been symbolised, and which has no diagnosis yet.
+#[derive(Clone)]
 pub struct Incident {
     pub failure: Failure,
     pub site: CallSite,
@@ -16,6 +17,8 @@ pub struct Incident {
     pub is_in_launch: bool,
     /// What the GPU said, which has yet to be joined to the failure.
     pub said: Vec<DeviceFault>,
+    /// Of the call in `facts.related`.
+    pub related: Option<CallSite>,
 }
 
 impl Incident {
@@ -45,7 +48,17 @@ impl Incident {
             site,
             is_in_launch: false,
             said: Vec::new(),
+            related: None,
         }
+    }
+
+    pub fn relate(&mut self, hook: &Hook, site: CallSite, device: Option<u32>) {
+        self.failure.facts.related = Some(RelatedCall {
+            api: hook.api().into(),
+            device,
+            ..RelatedCall::default()
+        });
+        self.related = Some(site);
     }
 
     /// It goes into the trace whether or not the process fails.

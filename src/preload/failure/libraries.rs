@@ -6,26 +6,49 @@ use std::path::{Path, PathBuf};
 use super::coverage::{self, CudaUser};
 use super::{Incident, Reporter};
 use crate::cuda::compat::{self, Fit};
-use crate::cuda::{NVIDIA_LIBRARIES, Version, mask};
+use crate::cuda::{NVIDIA_LIBRARIES, Version, error, mask};
 use crate::host::packages::Owners;
 use crate::preload::model::history::CallSite;
 use crate::preload::model::kernels::Launchable;
 use crate::preload::model::startup;
 use crate::preload::model::state::State;
 use crate::preload::static_runtime;
-use crate::trace::{Failure, FatbinGroup, Kernel, Library, Package, Trace, Trigger, Watched};
+use crate::trace::{
+    Failure, FatbinGroup, GpuLibrary, Kernel, Library, Package, Trace, Trigger, Watched,
+};
 use crate::{fatbin, host};
 
 /// Remembers what it has read, since a process may fail many times.
 #[derive(Default)]
 pub struct Catalogue {
-    owners: Owners,
+    pub(super) owners: Owners,
     known: HashMap<PathBuf, Library>,
 }
 
 impl Catalogue {
     pub fn package(&mut self, path: &str) -> Option<Package> {
         self.owners.of(Path::new(path))
+    }
+
+    /// What made the code that the driver refused, if that was compiled as the program ran. Such
+    /// code is for one GPU, where a file that is merely read into memory is mostly for several.
+    pub fn compiler(&mut self, failure: &Failure) -> Option<GpuLibrary> {
+        let launched = failure.suspects.first().map(|launch| &launch.kernel);
+        let code = failure.facts.code.as_ref().or(launched)?;
+        if !code.loaded_from_memory || code.targets.len() > 1 || error::is_fatal(failure.error.code)
+        {
+            return None;
+        }
+        let mut frames = failure.call.python_stack.iter();
+        let Some(frame) = frames.rfind(|frame| frame.file.contains("-packages/triton/")) else {
+            return host::gpu_libraries::nvrtc(&super::aftermath::loaded_files(), &mut self.owners);
+        };
+        Some(GpuLibrary {
+            product: "Triton".into(),
+            path: frame.file.clone(),
+            version: self.package(&frame.file).map(|package| package.version),
+            found_by: None,
+        })
     }
 
     /// Adds the Python packages that have a frame in any stack of this failure, or of `cuInit`.

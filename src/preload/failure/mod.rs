@@ -3,15 +3,18 @@
 //! At once: a fault that kills a context, a refused launch, and a bad ordinal. Only if the process
 //! then fails, or the error resurfaces: the rest. Never: the echoes of a dead context.
 
+pub mod aftermath;
 pub mod assert_text;
 pub mod call_log;
 mod caller;
+pub mod captures;
 pub mod cells;
 pub mod coverage;
 pub mod driver_end;
 mod ending;
 mod facts;
 mod gpu_need;
+mod handles;
 pub mod hang;
 mod incident;
 mod kernel_log;
@@ -26,6 +29,7 @@ mod progress;
 mod publish;
 pub mod receipt;
 mod recorded;
+mod refusal_details;
 mod refusals;
 mod reports;
 mod surroundings;
@@ -137,6 +141,12 @@ pub fn fault(
             incident.failure.suspects[0].python_stack = incident.site.python_stack().frames;
             incident.failure.facts.pointers =
                 pointers::in_launch(&reports.state, own.kernel, &own.launch, &incident.failure);
+            incident.failure.facts.large_argument = pointers::large_argument(
+                &reports.state,
+                own.kernel,
+                &own.launch,
+                &incident.failure,
+            );
         }
         incident.failure.facts.driver_log = facts::driver_log();
         let (state, failure) = (&reports.state, &incident.failure);
@@ -164,9 +174,10 @@ pub fn failed(caller: &mut Caller, failed: Failed) {
     }
     // A runtime tries things and recovers, so its own result decides. This may explain it.
     if !failed.is_outermost {
-        caller.inner = Some(guard::heavy(|| {
-            facts::subject(&caller.reports.state, &failed)
-        }));
+        caller.inner = Some(guard::heavy(|| facts::subject(caller, &failed)));
+        return;
+    }
+    if captures::follow(caller, &failed) {
         return;
     }
     match *failed.request {

@@ -16,7 +16,7 @@ use crate::preload::stack::python::{self, StackId};
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
 use crate::survival::{Deed, Kind, OpenError, OpenErrors, Success};
-use crate::trace::UnreportedError;
+use crate::trace::{Failure, UnreportedError};
 
 /// Failures that are the same in all that matters have one id, and are recorded once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,6 +70,8 @@ pub struct Errors {
     pub never_written: u64,
     /// The latest tolerated error that was no trial. It stays, as its recovery may be misjudged.
     pub latest_tolerated: Option<UnreportedError>,
+    /// The first call that showed CUDA not to have started, unless there simply is no GPU.
+    pub start_failure: Option<Failure>,
     /// What destructors do after the verdict does not change it.
     pub has_ended: bool,
     /// In a notebook, errors from before this cannot explain the current cell.
@@ -188,7 +190,7 @@ fn observe(
     }
     errors.note_closed(closed);
     let is_stale = errors.trace_is_stale;
-    if is_launch && errors.open.is_empty() {
+    if is_launch && errors.open.is_empty() && !reports.state.large_memory.is_watching() {
         caller.log.must_show_successes.store(false, Relaxed);
     }
     drop(errors);

@@ -9,12 +9,14 @@ use crate::preload::abi::driver;
 use crate::preload::abi::request::{KernelLaunch, MemoryKind};
 use crate::preload::model::allocations::Allocation;
 use crate::preload::model::arguments::{self, ArgumentWord};
+use crate::preload::model::code::library_of_caller;
 use crate::preload::model::graph::GraphKernel;
 use crate::preload::model::kernels::Launchable;
+use crate::preload::model::large_memory::{argument_words, is_large_from};
 use crate::preload::model::state::State;
 use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
-use crate::trace::{self, Failure, PointerFinding, PointerProblem};
+use crate::trace::{self, Failure, LargeArgument, PointerFinding, PointerProblem};
 
 /// Each finding symbolises two stacks.
 const MOST_FINDINGS: usize = 8;
@@ -41,6 +43,36 @@ pub fn in_launch(
     };
     let findings = words.iter().filter_map(finding);
     findings.take(MOST_FINDINGS).collect()
+}
+
+/// Of several, one that is new to the kernel comes first.
+pub fn large_argument(
+    state: &State,
+    kernel: &Launchable,
+    launch: &KernelLaunch,
+    failure: &Failure,
+) -> Option<LargeArgument> {
+    if failure.error.code != error::ILLEGAL_ADDRESS {
+        return None;
+    }
+    let is_first_launch = failure.suspects.first()?.launch_number == Some(1);
+    let large = |word: &ArgumentWord| {
+        let allocation = lock(&state.allocations).live_at(word.value).cloned();
+        let allocation = allocation.filter(|it| is_large_from(it, word.value))?;
+        let mut callers = allocation.allocated_at.native.innermost_first();
+        let watched = state.large_memory.has_run_on(kernel, &allocation);
+        Some(LargeArgument {
+            argument: word.argument,
+            bytes: allocation.bytes,
+            library: callers.find_map(library_of_caller).flatten(),
+            kernel_ran_on_it: watched.or(is_first_launch.then_some(false)),
+        })
+    };
+    let words = argument_words(kernel, launch);
+    words
+        .iter()
+        .filter_map(large)
+        .min_by_key(|it| it.kernel_ran_on_it != Some(false))
 }
 
 fn problem(

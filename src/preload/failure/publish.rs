@@ -18,7 +18,7 @@ use crate::preload::sys::{clock, guard, stderr};
 use crate::report::terminal;
 use crate::trace::journal::Journal;
 use crate::trace::write::TraceFile;
-use crate::trace::{Counts, Failure, Outcome, PhysicalGpu, Trace};
+use crate::trace::{Aftermath, Counts, Failure, Outcome, PhysicalGpu, Trace};
 use crate::{diagnose, evidence, host};
 
 /// An autotuner, or a library with no code for the GPU, is refused many times. So later refusals
@@ -35,6 +35,7 @@ pub struct Reporter {
     /// Not redacted, and without its failures, which are in `recorded`.
     pub trace: Trace,
     pub path: Option<PathBuf>,
+    pub(super) aftermath: Aftermath,
     pub(super) gpus: Option<Option<Vec<PhysicalGpu>>>,
     journal: Option<Journal<FailureId>>,
     complaint: Option<String>,
@@ -150,6 +151,7 @@ impl Reporter {
             site,
             is_in_launch,
             said,
+            related,
         }: Incident,
     ) {
         // NVML cannot be loaded safely at exit.
@@ -161,6 +163,10 @@ impl Reporter {
         if failure.facts.hang.is_none() {
             failure.call = site.call();
         }
+        if let Some((facts, site)) = failure.facts.related.as_mut().zip(related) {
+            facts.call = site.call();
+        }
+        failure.facts.compiler = self.catalogue.compiler(&failure);
         name_unhooked_runtime_call(&mut failure, &users);
         if is_in_launch {
             operation::name_node(&mut failure);

@@ -7,7 +7,7 @@ use super::{Reporter, Reports, coverage, driver_end};
 use crate::preload::model::gaps;
 use crate::preload::sys::guard;
 use crate::preload::sys::sync::lock;
-use crate::trace::{Receipt, environment};
+use crate::trace::{ChosenGpu, Receipt, environment};
 
 /// Without this, `run` would call the rest of the program healthy.
 pub fn leave_after_panic(reports: &Reports) {
@@ -26,7 +26,18 @@ pub fn leave(reports: &Reports, reporter: &Reporter, ended: bool) {
         return;
     };
     let ranks = environment::ranks(&environment::allowed(std::env::vars_os()));
+    let (devices, in_use) = (
+        reports.state.startup.devices(),
+        reports.state.contexts.devices_in_use(),
+    );
+    let chosen = |ordinal: u32| ChosenGpu {
+        ordinal,
+        uuid: devices.get(ordinal as usize).and_then(|it| it.uuid.clone()),
+    };
     let receipt = Receipt {
+        gpus: in_use.into_iter().map(chosen).collect(),
+        visible_gpus: devices.len(),
+        aftermath: reporter.aftermath.clone(),
         pid: reports.state.pid,
         rank: ranks.rank.or(ranks.local_rank),
         started_us: reports.state.calendar.unix_us(reports.state.started),

@@ -77,6 +77,12 @@ pub fn refused_launch(caller: &mut Caller, failed: &Failed, stream: usize, work:
                 failure.facts.code = None;
                 failure.facts.kernel_limits =
                     facts::kernel_limits(&reports.state, function, failure.device);
+                if code == error::INVALID_CLUSTER_SIZE {
+                    let required =
+                        || facts::required_cluster(&reports.state, function, failure.device);
+                    failure.facts.cluster =
+                        super::refusal_details::cluster(failed).or_else(required);
+                }
             }
             incident
         },

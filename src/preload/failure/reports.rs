@@ -1,11 +1,12 @@
 //! All that a process has to report, beside the model that it reports from.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use super::Reporter;
 use super::assert_text::Listener;
 use super::call_log::CallLog;
+use super::captures::Capture;
 use super::hang::Watchdog;
 use super::outstanding::Errors;
 use crate::config::Config;
@@ -16,6 +17,9 @@ pub struct Reports {
     /// Taken after `reporter`, where both are needed.
     pub(super) errors: Mutex<Errors>,
     pub(super) reporter: Mutex<Reporter>,
+    pub(super) captures: Mutex<Vec<Capture>>,
+    /// How many GPUs the process has been seen to use.
+    pub(super) gpus_noted: AtomicUsize,
     pub call_log: Option<CallLog>,
     pub watchdog: Watchdog,
     pub listener: Listener,
@@ -29,6 +33,8 @@ impl Reports {
             state: State::new(config),
             errors: Mutex::default(),
             reporter: Mutex::default(),
+            captures: Mutex::default(),
+            gpus_noted: AtomicUsize::new(0),
             call_log: config.log_all.then(CallLog::default),
             watchdog: Watchdog::default(),
             listener: Listener::default(),

@@ -1,6 +1,6 @@
 //! Errors that the program may well expect. They are reported only if the process fails of them.
 
-use super::gpu_need::GpuNeed;
+use super::gpu_need::{GpuNeed, could_not_start, simply_has_no_gpu};
 use super::last_error::Origin;
 use super::outstanding::{self, Details, FailureId};
 use super::progress::Progress;
@@ -19,7 +19,7 @@ pub fn is_an_answer(failed: &Failed) -> bool {
         failed.code,
         error::PEER_ACCESS_ALREADY_ENABLED | error::PEER_ACCESS_NOT_ENABLED
     );
-    is_peer_state || matches!(failed.request, Request::Question) && !error::is_startup(failed.code)
+    is_peer_state || matches!(failed.request, Request::Question) && !could_not_start(failed.code)
 }
 
 /// What a framework expects from a call that it is only trying.
@@ -32,7 +32,7 @@ pub fn is_answer_to_a_trial(code: i32) -> bool {
 
 /// Once CUDA has failed to start every call says so, and they are all one failure.
 pub fn id_of(failed: &Failed) -> FailureId {
-    let call = (!error::is_startup(failed.code)).then_some(failed.hook.name);
+    let call = (!could_not_start(failed.code)).then_some(failed.hook.name);
     FailureId::of(("tolerated", failed.code, call))
 }
 
@@ -49,7 +49,7 @@ pub fn keep(caller: &mut Caller, failed: &Failed, site: CallSite, origin: Option
     let (id, need) = (id_of(failed), GpuNeed::of(failed, &site));
     // The first is kept, unless a later one shows that the program needed a GPU and was not just
     // looking for one.
-    if error::is_startup(code) {
+    if could_not_start(code) {
         let mut errors = lock(&reports.errors);
         let mut open = errors.open.iter_mut().map(|(_, details)| details);
         if let Some(details) = open.find(|details| details.id == id && details.need >= need) {
@@ -65,13 +65,17 @@ pub fn keep(caller: &mut Caller, failed: &Failed, site: CallSite, origin: Option
     let incident = guard::heavy(|| {
         let incident = facts::incident(caller, Trigger::ProcessFailed, failed, site);
         // NVML cannot be loaded safely at exit, which is when this would be reported.
-        if error::is_startup(code)
+        if could_not_start(code)
             && let Some(mut reporter) = reporter(reports)
         {
             reporter.ask_nvml(&incident.failure);
         }
         incident
     });
+    if could_not_start(code) && !simply_has_no_gpu(code) {
+        let first = &mut lock(&reports.errors).start_failure;
+        first.get_or_insert_with(|| incident.failure.clone());
+    }
     if !may_be_a_trial {
         let api = incident.failure.api.clone();
         lock(&reports.errors).latest_tolerated = Some(UnreportedError { api, code });

@@ -131,7 +131,7 @@ entry! {
 
 entry! {
     fn driver_launch(function x y z bx by bz shared stream arguments extra; hook, real) {
-        let launch = KernelLaunch { function, shape: table::shape([x, y, z], [bx, by, bz], shared), arguments, extra };
+        let launch = KernelLaunch { function, shape: table::shape([x, y, z], [bx, by, bz], shared), arguments, extra, config: 0 };
         fast_path::driver_launch(hook, real, stream, launch, move || forward!(real, function x y z bx by bz shared stream arguments extra))
             .unwrap_or_else(move || in_general(hook, real, [function, x, y, z, bx, by, bz, shared, stream, arguments, extra]))
     }

@@ -13,8 +13,8 @@ use crate::preload::abi::request::Awaited::{Context, Event, Stream};
 use crate::preload::abi::request::NodePlace::{InExecutable, InItsGraph};
 use crate::preload::abi::request::Request::*;
 use crate::preload::abi::request::{
-    CodeRequest, ContextEnd, GraphRequest, HandleKind, KernelLaunch, MemoryKind, MemoryRequest,
-    NodePlace, Out, Registration, Request, Shape, Text, Work,
+    CodeRequest, ContextEnd, GraphRequest, HandleKind, JitOptions, KernelLaunch, MemoryKind,
+    MemoryRequest, NodePlace, Out, Registration, Request, Shape, Text, Work,
 };
 use crate::preload::model::gaps;
 
@@ -92,8 +92,9 @@ hooks! {
 
         cuModuleLoad(out, path) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
         cuLibraryLoadFromFile(out, path, _, _, _, _, _, _) => Code(CodeRequest::LoadFile { out: Out::new(out), path: Text::new(path) });
-        cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary(out, image) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
-        cuLibraryLoadData(out, image, _, _, _, _, _, _) => Code(CodeRequest::LoadImage { out: Out::new(out), image });
+        cuLibraryLoadData(out, image, _, _, _, _, _, _) => Code(CodeRequest::LoadImage { out: Out::new(out), image, options: JitOptions::default() });
+        cuModuleLoadData | cuModuleLoadFatBinary(out, image) => Code(CodeRequest::LoadImage { out: Out::new(out), image, options: JitOptions::default() });
+        cuModuleLoadDataEx(out, image, count, keys, values) => Code(CodeRequest::LoadImage { out: Out::new(out), image, options: JitOptions { count: count as u32, keys, values } });
         cuLibraryGetModule(out, library) => Code(CodeRequest::ModuleOfLibrary { out: Out::new(out), library });
         cuModuleGetFunction(out, module, name) => find_function(out, module, name, HandleKind::Function);
         cuLibraryGetKernel(out, library, name) => find_function(out, library, name, HandleKind::Kernel);
@@ -160,7 +161,9 @@ hooks! {
         cuCtxWaitEvent(context, event) => ContextAwaits { context, is_green: false, event };
         cuGreenCtxWaitEvent(green, event) => ContextAwaits { context: green, is_green: true, event };
         cuStreamDestroy | cuStreamDestroy_v2(stream) => DestroyStream(stream);
-        cuStreamCreate | cuStreamCreateWithPriority | cuEventCreate | cuMemGetInfo_v2() => Other;
+        cuStreamCreate | cuStreamCreateWithPriority(out) => CreateStream(Out::new(out));
+        cuEventCreate(out) => CreateEvent(Out::new(out));
+        cuMemGetInfo_v2() => Other;
         cuEventElapsedTime | cuEventElapsedTime_v2 | cuPointerGetAttribute | cuPointerGetAttributes | cuModuleGetGlobal_v2
             | cuStreamIsCapturing | cuStreamIsCapturing_ptsz() => Question;
 
@@ -265,6 +268,7 @@ fn launch(stream: usize, function: usize, shape: Shape, arguments: usize, extra:
             shape,
             arguments,
             extra,
+            config: 0,
         }),
     }
 }
@@ -315,7 +319,14 @@ unsafe fn configured_launch(
     if layer == Layer::Runtime {
         shape.shared_bytes = shared as u64;
     }
-    launch(stream, function, shape, arguments, extra)
+    let work = Work::Kernel(KernelLaunch {
+        function,
+        shape,
+        arguments,
+        extra,
+        config,
+    });
+    Queue { stream, work }
 }
 
 /// `CUDA_KERNEL_NODE_PARAMS`, which since CUDA 12 may name a `CUkernel` in place of a function.
@@ -331,6 +342,7 @@ unsafe fn kernel_node(node: usize, has_kernel: bool) -> KernelLaunch {
         shape: packed_shape([a, b, c, shared]),
         arguments,
         extra,
+        config: 0,
     }
 }
 

@@ -152,6 +152,11 @@ impl Allocations {
         self.totals.clone().into_iter().collect()
     }
 
+    /// Oldest first.
+    pub fn freed(&self) -> impl DoubleEndedIterator<Item = &Arc<Allocation>> {
+        self.freed.iter()
+    }
+
     pub fn allow_peer(&mut self, device: u32, peer: u32) {
         if !self.can_reach(device, peer) {
             self.peers.push((device, peer));

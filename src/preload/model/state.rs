@@ -14,6 +14,8 @@ use super::graphs::Graphs;
 use super::history::Threads;
 use super::kernels::{Kernels, Launchable};
 use super::lanes::Lanes;
+use super::large_memory::LargeMemory;
+use super::origins::Origins;
 use super::startup::Startup;
 use crate::config::{Config, Mode};
 use crate::host;
@@ -35,6 +37,8 @@ pub struct State {
     pub captures: Captures,
     pub graphs: Graphs,
     pub allocations: Mutex<Allocations>,
+    pub large_memory: LargeMemory,
+    pub origins: Mutex<Origins>,
     /// Launches still to let pass before `sync` mode starts to wait.
     pub launches_to_skip: AtomicU64,
     /// A runtime reaches the driver by a path that we cannot see, so its own calls are recorded.
@@ -59,6 +63,8 @@ impl State {
             captures: Captures::default(),
             graphs: Graphs::default(),
             allocations: Mutex::default(),
+            large_memory: LargeMemory::default(),
+            origins: Mutex::default(),
             launches_to_skip: AtomicU64::new(config.after),
             runtime_hides_driver: AtomicBool::new(false),
             markers_unavailable: AtomicBool::new(false),

@@ -3,6 +3,7 @@
 mod earlier_work;
 mod fast_path;
 mod nodes;
+mod origins;
 mod queue;
 mod state_changes;
 
@@ -213,6 +214,12 @@ impl Recorder {
             self.remember(hook, request, result);
         }
         if result == error::SUCCESS {
+            if is_outermost && self.state.large_memory.is_watching() {
+                self.note_large_arguments(request);
+            }
+            if hook.layer == Layer::Driver {
+                self.note_use(request);
+            }
             if is_outermost && self.caller.log.must_show_successes.load(Relaxed) {
                 failure::succeeded(
                     &mut self.caller,

@@ -202,6 +202,9 @@ impl Recorder {
             return None;
         }
         let driver = self.driver_for(hook, request)?;
+        if succeeded {
+            self.note_origin(driver, hook, request);
+        }
         match (*request, pending) {
             (Request::Init, _) if !state.startup.succeeded() => self.init_returned(result),
             (Request::Wait(Awaited::Event(event)), Pending::Checkpoint(checkpoint))
@@ -228,6 +231,7 @@ impl Recorder {
                         && state.captures.status(driver, hook.stream(stream)) != Status::Capturing;
                 if has_ended {
                     state.captures.ended();
+                    failure::captures::ended(&self.caller);
                     let graph = if succeeded { out.get() } else { 0 };
                     state
                         .graphs
@@ -351,7 +355,9 @@ impl Recorder {
         if let ContextEnd::ReleasePrimary(device) = end {
             state.contexts.released(device);
         }
+        let before = state.contexts.all();
         contexts::forget(state, driver, end);
+        self.note_endings(hook, before);
     }
 
     /// Unwinding costs little beside an ordinary allocation, but much beside a pooled one.

@@ -1,11 +1,11 @@
 //! The lines that close a run. They answer "why did my job end?".
 
 use super::lead::{Lead, Weight};
-use super::{Job, name};
+use super::{Job, Processes, name};
 use crate::report::rows::{self, Rows};
 use crate::report::terminal::{gist, lay_out};
 use crate::report::text::{counted, inert, usable_path};
-use crate::trace::Failure;
+use crate::trace::{Cause, Failure};
 
 const MOST_ASIDES: usize = 4;
 
@@ -21,6 +21,7 @@ pub struct Ending {
     pub caveats: Vec<String>,
     /// A survived error that is in no trace.
     pub tolerated: Option<String>,
+    pub processes: Processes,
 }
 
 impl Job {
@@ -34,6 +35,13 @@ impl Job {
             _ => false,
         };
         let root = (self.root.as_ref()).and_then(|root| Some((root, root.failure()?)));
+        // An error that a rank had tolerated, and that no rule explains, is the weaker account.
+        if let Some(sharing) = ending.processes.shared_gpu()
+            && ending.failure.is_some()
+            && root.is_none_or(|(root, _)| root.weight >= Weight::Doubtful)
+        {
+            return ending.of_shared_gpu(sharing, colour);
+        }
         match (root, &ending.failure) {
             (Some((root, _)), _) if explains(root) && self.traces > 1 => self.report(colour),
             (Some((root, failure)), _) if explains(root) && failure.turns_on_core_dump() => {
@@ -67,6 +75,9 @@ impl Job {
         };
         rows.add("note", note.map(String::from));
         rows.add("silent", self.silent_ranks(root));
+        if failure.diagnosis.cause == Cause::RanksShareGpu {
+            rows.add("gpus", ending.processes.gpus());
+        }
         if let count @ 1.. = self.survived_errors {
             rows.add(
                 "survived",
@@ -86,7 +97,16 @@ impl Job {
         let mut rows = Rows::default();
         self.asides
             .list(&mut rows, MOST_ASIDES, None, self.traces > 1);
-        rows.add("survived", ending.tolerated.clone());
+        let without_gpu = ending.processes.without_gpu();
+        rows.add(
+            "survived",
+            ending.tolerated.clone().filter(|_| without_gpu.is_none()),
+        );
+        let libraries = ending.processes.libraries();
+        if !libraries.is_empty() {
+            rows.add("loaded", libraries);
+            rows.add("gpus", ending.processes.gpus());
+        }
         rows.add("trace", self.root.as_ref().map(|it| usable_path(&it.path)));
         let claim = format!("; the command failed ({how}), and no CUDA call explains it");
         lay_out(
@@ -99,7 +119,7 @@ impl Job {
     fn finished(&self, root: Option<(&Lead, &Failure)>, ending: &Ending, colour: bool) -> String {
         let mut rows = Rows::default();
         let Some((root, failure)) = root else {
-            let claim = if ending.has_seen_all {
+            let claim = if ending.has_seen_all && ending.processes.without_gpu().is_none() {
                 ", no failure"
             } else {
                 ""
@@ -140,11 +160,23 @@ impl Job {
 }
 
 impl Ending {
+    fn of_shared_gpu(&self, (cause, fix): (String, &str), colour: bool) -> String {
+        let mut rows = Rows::default();
+        rows.add("gpus", self.processes.gpus());
+        rows.add("fix", [fix.into()]);
+        lay_out(
+            &format!("the command failed: {cause} (likely)"),
+            &rows,
+            colour,
+        )
+    }
+
     fn line(&self, claim: &str) -> String {
         let caveats = self.caveats.iter().map(|caveat| format!("; {caveat}"));
         inert(&format!(
-            "{}{claim}{}",
+            "{}{claim}{}{}",
             self.checked,
+            self.processes.without_gpu().unwrap_or_default(),
             caveats.collect::<String>()
         ))
     }

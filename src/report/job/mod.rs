@@ -4,6 +4,7 @@ mod closing;
 mod groups;
 mod lead;
 mod members;
+mod processes;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ use groups::Groups;
 use lead::{Lead, Weight};
 use members::Members;
 pub(super) use members::name;
+pub use processes::Processes;
 
 const MOST_GROUPS: usize = 6;
 const MOST_ASIDES: usize = 2;

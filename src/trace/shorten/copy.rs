@@ -160,6 +160,19 @@ impl<'a> Copier<'a> {
             other_work: self.list(&facts.other_work, Self::plain),
             driver_log: self.list(&facts.driver_log, |this, line| this.sentence(line)),
             hang: facts.hang.as_ref().map(|hang| self.hang(hang)),
+            related: facts
+                .related
+                .as_ref()
+                .map(|related| crate::trace::RelatedCall {
+                    api: self.name(&related.api),
+                    call: self.call(&related.call, frames),
+                    device: related.device,
+                }),
+            context: facts.context.clone(),
+            device_nodes: self.plain(&facts.device_nodes),
+            large_argument: self.plain(&facts.large_argument),
+            compiler: self.plain(&facts.compiler),
+            clashing_libraries: self.list(&facts.clashing_libraries, Self::plain),
             ..*facts
         }
     }

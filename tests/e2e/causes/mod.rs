@@ -1,7 +1,12 @@
 //! Each cause is found in a running program, and not in one that differs by the deciding fact.
 
+mod captures;
 mod code;
+mod contexts;
+mod kernels;
+mod libraries;
 mod memory;
+mod public_reports;
 mod setup;
 mod work;
 
@@ -33,4 +38,33 @@ fn check(cause: &str, job: Job, says: &[&str], near_misses: &[(Job, &str)]) {
 
 fn gpus(count: usize) -> Sim {
     Sim::new().devices(count, Device::sm(75))
+}
+
+/// Runs `text` from line 3 of `script.py`, with the names of `ctypes_calls.py`.
+fn script(text: &str) -> Job {
+    let imports = "import atexit; from contextlib import suppress\nfrom ctypes_calls import *";
+    python_on_driver(&format!("{imports}\n{text}\n")).file(
+        "ctypes_calls.py",
+        include_str!("../../hosts/ctypes_calls.py"),
+    )
+}
+
+/// Loads a stand-in library from each of `paths`, as `loaded`, and then runs `text`.
+fn with_libraries(paths: &[&str], text: &str) -> Job {
+    const SOURCE: &str = "int cuMemAlloc_v2(void **, unsigned long);
+        int reserve(void **pool, unsigned long bytes) { return cuMemAlloc_v2(pool, bytes) != 0; }";
+    let library = std::fs::read(Host::inline("stand_in.c", SOURCE).driver().library()).unwrap();
+    let loading = format!("loaded = [ctypes.CDLL(os.path.abspath(path)) for path in {paths:?}]");
+    let job = script(&format!("{loading}\n{text}"));
+    (paths.iter()).fold(job, |job, path| job.file(path, library.clone()))
+}
+
+/// A library with the name of XLA's allocates `pool`, and then `text` runs.
+fn reserving(bytes: u64, text: &str) -> Job {
+    let reserves =
+        format!("pool = ctypes.c_void_p(); loaded[0].reserve(ctypes.byref(pool), size({bytes}))");
+    with_libraries(
+        &["lib/xla_cuda_plugin.so"],
+        &format!("use(0)\n{reserves}\n{text}"),
+    )
 }

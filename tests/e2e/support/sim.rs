@@ -163,6 +163,10 @@ impl Device {
         Self(self.0 + " lost")
     }
 
+    pub fn exclusive(self) -> Self {
+        Self(self.0 + " exclusive")
+    }
+
     pub fn mig(self) -> Self {
         Self(self.0 + " mig")
     }

@@ -77,5 +77,6 @@ codes! {
     907 CAPTURED_EVENT "operation not permitted on an event last recorded in a capturing stream"
     908 STREAM_CAPTURE_WRONG_THREAD "attempt to terminate a thread-local capture sequence from another thread"
     910 GRAPH_EXEC_UPDATE_FAILURE "the graph update was not performed"
+    912 INVALID_CLUSTER_SIZE "a kernel launch error has occurred due to cluster misconfiguration"
     999 UNKNOWN "unknown error"
 }

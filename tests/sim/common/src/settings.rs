@@ -32,6 +32,7 @@ pub struct Device {
     pub ecc_errors: u64,
     pub lost: bool,
     pub mig: bool,
+    pub exclusive: bool,
 }
 
 pub struct Fault {
@@ -236,6 +237,7 @@ fn device(index: usize, fields: &mut Fields) -> Device {
         ecc_errors: fields.take("ecc_errors").unwrap_or(0),
         lost: fields.flag("lost"),
         mig: fields.flag("mig"),
+        exclusive: fields.flag("exclusive"),
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Launch {
     pub extra: usize,
 }
 
-/// The start of `CUlaunchConfig`.
+/// `CUlaunchConfig`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Configuration {
@@ -30,6 +30,26 @@ struct Configuration {
     block: Dim3,
     shared: u32,
     stream: usize,
+    attributes: usize,
+    count: u32,
+}
+
+/// `CUlaunchAttribute`, with its value read as a cluster's.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Attribute {
+    id: u32,
+    _padding: u32,
+    cluster: Dim3,
+    _rest: [u32; 13],
+}
+
+/// 16 blocks is the most that any GPU takes, and only for a kernel that has asked.
+fn check_cluster(grid: Dim3, cluster: Dim3) -> Status {
+    let divides = grid.x.is_multiple_of(cluster.x)
+        && grid.y.is_multiple_of(cluster.y)
+        && grid.z.is_multiple_of(cluster.z);
+    require(divides && cluster.volume() <= 16, INVALID_CLUSTER_SIZE)
 }
 
 impl Launch {
@@ -121,7 +141,14 @@ entry_points! {
     }
     initialised [cuLaunchKernelEx 11060, cuLaunchKernelEx_ptsz 11060]
     (configuration: In<Configuration>, function: usize, parameters: usize, extra: usize) {
-        let Configuration { grid, block, shared, stream } = configuration.get()?;
+        let Configuration { grid, block, shared, stream, attributes, count } = configuration.get()?;
+        const CLUSTER_DIMENSION: u32 = 4;
+        for index in 0..count as usize {
+            let attribute = In::<Attribute>::at(attributes).nth(index)?;
+            if attribute.id == CLUSTER_DIMENSION {
+                check_cluster(grid, attribute.cluster)?;
+            }
+        }
         launch(Launch { function, grid, block, shared, parameters, extra }, stream)
     }
     initialised [cuLaunchCooperativeKernel 9000, cuLaunchCooperativeKernel_ptsz 9000]

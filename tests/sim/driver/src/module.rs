@@ -127,6 +127,15 @@ pub fn load(out: Out<usize>, image: usize) -> Status {
     out.set(create(Arc::new(image), Some(Owner::of(context))).handle())
 }
 
+/// Fills `CU_JIT_ERROR_LOG_BUFFER` (5), whose size is option 6.
+fn explain_refusal(count: u32, keys: In<u32>, values: In<usize>) -> Status {
+    const MESSAGE: &str = "ptxas simulated input, line 1; error   : not valid for this device\n\
+                           ptxas fatal   : Ptx assembly aborted due to errors";
+    let keys = keys.to_vec(count as usize)?;
+    let value = |key| values.nth(keys.iter().position(|it| *it == key).ok_or(NOT_FOUND)?);
+    Out::<u8>::at(value(5)?).set_text(MESSAGE, value(6)? as u32 as usize)
+}
+
 fn load_library(out: Out<usize>, image: usize) -> Status {
     out.set(create(Arc::new(Image::parse(image)?), None).handle())
 }
@@ -148,7 +157,13 @@ fn unload(module: Module) {
 entry_points! {
     initialised [cuModuleLoad 2000] (out: Out<usize>, path: In<u8>) { from_file(out, path, load) }
     initialised [cuModuleLoadData 2000, cuModuleLoadFatBinary 2000] (out: Out<usize>, image: usize) { load(out, image) }
-    initialised [cuModuleLoadDataEx 2010] (out: Out<usize>, image: usize, _count: u32, _options: usize, _values: usize) { load(out, image) }
+    initialised [cuModuleLoadDataEx 2010] (out: Out<usize>, image: usize, count: u32, keys: In<u32>, values: In<usize>) {
+        let loaded = load(out, image);
+        if loaded == Err(INVALID_PTX) {
+            let _ = explain_refusal(count, keys, values);
+        }
+        loaded
+    }
     initialised [cuModuleUnload 2000] (module: usize) { find_module(module).map(unload) }
     initialised [cuModuleGetLoadingMode 11070] (mode: Out<i32>) { mode.set(2) }
     initialised [cuModuleGetFunction 2000] (out: Out<usize>, module: usize, name: In<u8>) {
