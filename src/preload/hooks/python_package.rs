@@ -75,7 +75,7 @@ pub unsafe extern "C" fn cudatrace_cell_raised(exception: *mut c_void) {
     // SAFETY: the caller holds the GIL, and a reference to the object.
     let describe = || unsafe { python::exceptions::describe(exception) };
     if let Some(reports) = REPORTS.get() {
-        guard::catching_with_errno(|| Some(cells::raised(reports, &describe()?)));
+        guard::catching_with_errno(|| describe().map(|it| cells::raised(reports, &it)));
     }
 }
 
