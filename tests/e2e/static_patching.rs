@@ -152,7 +152,8 @@ fn stubs_that_lead_to_a_shared_runtime_are_no_runtime() {
         __attribute__((section(".nv_fatbin"), used)) static const char code[64] = {1};
         #define STUB(name) __asm__(".text\n.type " #name ", @function\n" #name ": ret");
         STUB(cudaMalloc) STUB(cudaFree) STUB(cudaLaunchKernel)
-        int main(void) { return 0; }"#;
+        #include <dlfcn.h>
+        int main(void) { return !dlopen(0, RTLD_NOW); }"#;
     let trace = loading(Host::inline("stubs.c", source).library())
         .preloaded()
         .trace();

@@ -53,6 +53,13 @@ pub struct CapturedPointer {
     pub allocation: Arc<Allocation>,
 }
 
+impl PartialEq for CapturedPointer {
+    fn eq(&self, other: &Self) -> bool {
+        (self.argument, self.offset) == (other.argument, other.offset)
+            && Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+}
+
 #[derive(Default)]
 pub struct Allocations {
     live: BTreeMap<usize, Arc<Allocation>>,

@@ -33,6 +33,11 @@ impl GraphKernel {
     fn site(&self) -> (usize, StackId) {
         (self.kernel.number, self.stack)
     }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        (self.site(), self.shape, self.thread) == (other.site(), other.shape, other.thread)
+            && self.pointers == other.pointers
+    }
 }
 
 /// What a node holds: one kernel, a child graph's, or none.
@@ -77,7 +82,9 @@ pub struct Graph {
     /// The others, by node, in the order in which those were added.
     named: Vec<Vec<GraphKernel>>,
     places: FxHashMap<Handle, usize>,
-    /// The last time that an unknown node was given other arguments.
+    /// When the newest kernel was added.
+    newest: Moment,
+    /// That time, as it was when an unknown node was last given other arguments.
     blurred: Moment,
     may_block: bool,
     has_timed_out: Flag,
@@ -108,27 +115,46 @@ impl Graph {
         }
     }
 
-    pub fn add_unnamed(&mut self, content: Content) {
+    fn note(&mut self, content: &Content) {
         self.may_block |= content.may_block;
+        let times = content.kernels.iter().map(|node| node.added);
+        self.newest = times.fold(self.newest, Moment::max);
+    }
+
+    pub fn add_unnamed(&mut self, content: Content) {
+        self.note(&content);
         (self.unnamed_sites).extend(content.kernels.iter().map(GraphKernel::site));
         self.unnamed.extend(content.kernels);
     }
 
     pub fn add_named(&mut self, node: Handle, content: Content) {
-        self.may_block |= content.may_block;
+        self.note(&content);
         self.places.insert(node, self.named.len());
         self.named.push(content.kernels);
+    }
+
+    /// Whether [`Self::replace`] would change nothing that we record, as most updates don't.
+    pub fn already_has(&self, node: Handle, content: &Content) -> bool {
+        let [new] = &content.kernels[..] else {
+            return false;
+        };
+        (self.may_block || !content.may_block)
+            && match self.places.get(&node).map(|place| &self.named[*place][..]) {
+                Some([old]) => old.is_same_as(new) && self.has_arguments_of(old),
+                Some(_) => false,
+                None => self.blurred == self.newest && self.unnamed_sites.contains(&new.site()),
+            }
     }
 
     /// An unknown node may be any of the unnamed ones, so the list must not grow with each update,
     /// and no arguments count any longer.
     pub fn replace(&mut self, node: Handle, content: Content) {
-        self.may_block |= content.may_block;
+        self.note(&content);
         if let Some(&place) = self.places.get(&node) {
             self.named[place] = content.kernels;
             return;
         }
-        self.blurred = Moment::now();
+        self.blurred = self.newest;
         let is_new = |node: &GraphKernel| self.unnamed_sites.insert(node.site());
         (self.unnamed).extend(content.kernels.into_iter().filter(is_new));
     }

@@ -26,6 +26,12 @@ fn changeable(graphs: &mut FxHashMap<Handle, Arc<Graph>>, graph: Handle) -> &mut
     Arc::make_mut(graphs.entry(graph).or_default())
 }
 
+fn replace(graph: &mut Arc<Graph>, node: Handle, content: Content) {
+    if !graph.already_has(node, &content) {
+        Arc::make_mut(graph).replace(node, content);
+    }
+}
+
 impl Graphs {
     /// An executable graph.
     pub fn get(&self, graph: Handle) -> Arc<Graph> {
@@ -65,13 +71,13 @@ impl Graphs {
                 changeable(&mut tables.sources, graph).add_named(out.get(), content);
             }
             NodePlace::InExecutable { graph, node } => {
-                changeable(&mut tables.executables, graph).replace(node, content)
+                replace(tables.executables.entry(graph).or_default(), node, content)
             }
             NodePlace::InItsGraph { node } => match tables.owners.get(&node) {
-                Some(&graph) => changeable(&mut tables.sources, graph).replace(node, content),
+                Some(&graph) => replace(tables.sources.entry(graph).or_default(), node, content),
                 // The call names no graph, so any may now hold it.
                 None => (tables.sources.values_mut())
-                    .for_each(|graph| Arc::make_mut(graph).replace(node, content.clone())),
+                    .for_each(|graph| replace(graph, node, content.clone())),
             },
         }
     }

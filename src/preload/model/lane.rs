@@ -106,7 +106,9 @@ impl OwnLane {
     pub fn begin(&self, lanes: &Lanes, task: Task, clock: &mut QuickClock) -> u64 {
         let roughly = clock.now();
         let mut contents = self.contents_inline();
-        let was_listed = std::mem::replace(&mut contents.is_listed, true);
+        // A lane with unconfirmed work is on the list, so the usual launch need not look.
+        let was_listed =
+            !contents.ledger.is_idle() || std::mem::replace(&mut contents.is_listed, true);
         let ledger = &mut contents.ledger;
         // Markers put two threads' work on one stream in order by these times. The flag is read
         // under the lock, so that a thread which sets it later will correct this entry.

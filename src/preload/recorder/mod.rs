@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::cuda::error;
 use crate::preload::abi::driver::Driver;
 use crate::preload::abi::hook::{Hook, Layer};
-use crate::preload::abi::request::{Handle, Registration, Request, Work};
+use crate::preload::abi::request::{GraphRequest, Handle, NodePlace, Registration, Request, Work};
 use crate::preload::failure::{self, Caller, Failed, Reports};
 use crate::preload::model::history::{InCall, PastCall};
 use crate::preload::model::kernels::{Handles, KernelCache, Launchable};
@@ -128,6 +128,7 @@ impl Recorder {
                 );
             }
             (Request::Other | Request::Question | Request::LastError { .. }, _) => {}
+            (request, _) if is_node_update(request) => ticket.pending = Some(Pending::Nothing),
             (request, _) => {
                 ticket.pending =
                     Some(self.uncancellably(|recorder| recorder.prepare(hook, request)))
@@ -299,9 +300,10 @@ impl Recorder {
     #[inline(always)]
     fn is_worth_keeping(&self, request: &Request, result: i32) -> bool {
         let is_in_lane = matches!(self.outermost.queued, Some((_, true)));
-        // Frameworks ask these all the time, and they would push everything else out.
-        let is_question = matches!(request, Request::LastError { .. } | Request::Question);
-        !(is_in_lane || is_question && result == error::SUCCESS || result == error::NOT_READY)
+        // Programs make these calls all the time, and they would push everything else out.
+        let is_frequent = matches!(request, Request::LastError { .. } | Request::Question)
+            || is_node_update(request);
+        !(is_in_lane || is_frequent && result == error::SUCCESS || result == error::NOT_READY)
     }
 
     fn remember(&mut self, hook: &'static Hook, request: &Request, result: i32) {
@@ -356,6 +358,11 @@ impl Drop for Recorder {
         self.state.lanes.end_thread(lanes);
         self.caller.log.thread.store(0, Release);
     }
+}
+
+#[inline]
+fn is_node_update(request: &Request) -> bool {
+    matches!(request, Request::Graph(GraphRequest::Kernel { place, .. }) if !matches!(place, NodePlace::New { .. }))
 }
 
 #[inline]

@@ -9,12 +9,11 @@ use crate::preload::model::graph::{Content, GraphKernel};
 use crate::preload::model::kernels::{Handles, Launchable};
 use crate::preload::model::task::Job;
 use crate::preload::model::{arguments, gaps};
-use crate::preload::sys::clock::Moment;
 use crate::preload::sys::sync::lock;
 
 /// Between two replays, the arguments of this many updated nodes are read. Reading them safely takes
 /// system calls, and some programs update thousands of nodes for each replay.
-const MOST_UPDATES_READ: u32 = 64;
+const MOST_UPDATES_READ: u32 = 16;
 
 impl Recorder {
     #[cold]
@@ -99,7 +98,7 @@ impl Recorder {
             shape: launch.shape,
             stack: self.caller.walker.capture(),
             thread: self.caller.thread,
-            added: Moment::now(),
+            added: self.clock.now(),
             pointers,
         })
     }
