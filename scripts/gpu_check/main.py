@@ -2,8 +2,9 @@
 
 It runs the self-test, tests what cudatrace assumes of the driver, and traces healthy and failing
 programs in whichever of PyTorch, Triton, CuPy, JAX, numba and nvcc are installed. Results are
-written as they come, and every trace and output is kept in a zip file beside them. It provokes real
-GPU faults, which appear in the kernel log as Xid messages: don't run it on a GPU shared through MPS.
+written as they come. Every trace and output, and the self-test's core dump, is kept in a zip file
+beside them. It provokes real GPU faults, which appear in the kernel log as Xid messages: don't run
+it on a GPU shared through MPS.
 
 Exit status: 0; 1 if a result is wrong; 2 if there is no GPU or no cudatrace to check.
 """
@@ -25,7 +26,7 @@ from typing import NamedTuple
 
 from . import counts, facts, healthy, judge, software
 from .archive import Archive
-from .process import OutOfTime, Runner
+from .process import DUMP, KEPT, Finished, OutOfTime, Runner
 from .results import Grade, Results, Row, Section, plain
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -112,10 +113,21 @@ def say(text: str) -> None:
 
 def self_test(runner: Runner, cudatrace: str) -> Iterator[Row]:
     # It limits each of its own children, so running out of time here is no wrong verdict.
-    run = runner.run("self-test", [cudatrace, "selftest"], float("inf"))
+    run = runner.run("self-test", [cudatrace, "selftest", "--keep", KEPT], float("inf"))
     grade = Grade.OK if run.status == 0 else Grade.WRONG
     log = run.stderr if run.status else ""
     yield Row("self-test", grade, f"it {run.ending()}", log, run.stdout.strip())
+    yield kept_dump(run, runner.archive)
+
+
+def kept_dump(run: Finished, archive: Archive) -> Row:
+    title, name = "self-test's core dump", f"{run.folder.name}/{DUMP}"
+    if not (run.folder / DUMP).exists():
+        return Row(title, Grade.NOT_RUN, "there is none to keep")
+    if name in archive.left_out:
+        return Row(title, Grade.NOT_RUN, "it is too large for the archive")
+    warning = "A dump is not safe to attach in general, but this one is of the self-test's own code"
+    return Row(title, Grade.OK, f"it is in the archive, as {name}. {warning}")
 
 
 class Step(NamedTuple):

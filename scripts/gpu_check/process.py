@@ -22,6 +22,9 @@ MAX_OUTPUT_BYTES = 1 << 20
 POLL_SECONDS = 0.01
 # Each run compiles afresh, so that a traced one meets the compiler and the autotuner too.
 CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
+# The folder for `cudatrace selftest --keep`, and what it leaves there beside a trace.
+KEPT = "kept"
+DUMP, ASSERT_TEXT = f"{KEPT}/core.nvcudmp", f"{KEPT}/assert.txt"
 
 
 class OutOfTime(Exception):
@@ -111,7 +114,9 @@ class Runner:
         self.environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("CUDATRACE_") and name != "CUDA_LAUNCH_BLOCKING"
+            if not re.fullmatch(
+                "CUDATRACE_.*|CUDA_LAUNCH_BLOCKING|CUDA_.*COREDUMP.*", name
+            )
         }
 
     def with_share(self, share: float) -> Runner:
@@ -159,11 +164,16 @@ class Runner:
             self.keep(folder)
 
     def keep(self, folder: Path) -> None:
-        for path in sorted(folder.glob("cudatrace-*.json*")):
-            self.archive.add(f"{folder.name}/{path.name}", path.read_bytes())
-        for name in ("stderr", "stdout"):
-            text = plain(text_of(folder / name))
-            self.archive.add(f"{folder.name}/{name}", text.encode())
+        for place in (folder, folder / KEPT):
+            for path in sorted(place.glob("cudatrace-*.json*")):
+                name = str(path.relative_to(folder.parent))
+                self.archive.add(name, path.read_bytes())
+        for name in ("stderr", "stdout", ASSERT_TEXT):
+            if (folder / name).exists():
+                text = plain(text_of(folder / name))
+                self.archive.add(f"{folder.name}/{name}", text.encode())
+        if (folder / DUMP).exists():
+            self.archive.add_dump(f"{folder.name}/{DUMP}", folder / DUMP)
 
     def run(
         self,

@@ -69,7 +69,7 @@ enum Command {
     /// Check the driver, devices, mask and installed packages before a run
     Doctor(doctor::Arguments),
     /// Provoke real faults on this machine's GPU and check the verdicts
-    Selftest,
+    Selftest(selftest::Arguments),
     #[command(name = selftest::task::SUBCOMMAND, hide = true)]
     SelftestTask { task: selftest::task::Task },
     #[command(name = doctor::probe::SUBCOMMAND, hide = true)]
@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
-        Command::Selftest => selftest::run(),
+        Command::Selftest(arguments) => selftest::run(&arguments),
         Command::SelftestTask { task } => selftest::task::perform(task),
         Command::ProbeDriver => doctor::probe::answer(),
         Command::VariablesForPython { settings } => run::for_python::main(&settings),

@@ -21,7 +21,7 @@ pub struct Case {
 
 pub enum Grade {
     Right(String),
-    /// The driver lacks a function that the case needs.
+    /// The driver or the machine lacks something that the check needs.
     Skipped(String),
     Wrong(String),
 }
@@ -92,18 +92,7 @@ impl Case {
             (Err(Stop::Failed { code, .. }), _) if self.codes.contains(code) => *code,
             (Err(stop), _) => return Err(format!("unexpectedly, {stop}")),
         };
-        let [trace] = &outcome.traces[..] else {
-            return Err(format!(
-                "{} traces were written, not 1",
-                outcome.traces.len()
-            ));
-        };
-        let [failure] = &trace.failures[..] else {
-            return Err(format!(
-                "the trace has {} failures, not 1",
-                trace.failures.len()
-            ));
-        };
+        let (trace, failure) = only_failure(&outcome.traces)?;
         if failure.error.code != code {
             return Err(format!(
                 "the trace has error {}, not {code}",
@@ -154,6 +143,16 @@ impl Case {
             _ if most == 1 => Err(format!("{culprit} is only a candidate")),
             _ => Ok(format!("1 of {launches}")),
         }
+    }
+}
+
+pub fn only_failure(traces: &[Trace]) -> Result<(&Trace, &Failure), String> {
+    let [trace] = traces else {
+        return Err(format!("{} traces were written, not 1", traces.len()));
+    };
+    match &trace.failures[..] {
+        [failure] => Ok((trace, failure)),
+        all => Err(format!("the trace has {} failures, not 1", all.len())),
     }
 }
 
@@ -213,6 +212,7 @@ mod tests {
         assert!(!is_right(Mode::Markers, Candidates, &three));
         assert!(is_right(Mode::Async, Candidates, &three));
         assert!(!is_right(Mode::Async, Exact, &three));
+        assert!(is_right(Mode::Async, Exact, &three[1..2]));
         assert!(!is_right(Mode::Async, Candidates, &three[2..]));
     }
 }

@@ -1,14 +1,15 @@
-//! What each mode costs on this GPU, and whether a marker can land behind a fault.
+//! What each mode and core dumps cost on this GPU, and whether a marker can land behind a fault.
 
 use super::driver::Stop;
 use super::runner::{Runner, Tracing};
-use super::task::{Answer, Task, median};
+use super::task::{Answer, Task, Timing, median};
 use super::{MODES, cell, progress};
+use crate::config::Mode;
 
 const COST_ROUNDS: usize = 3;
 const MARKER_ROUNDS: usize = 4;
 
-/// A Markdown table. The variants take turns, so that a change in the machine's load hits them all.
+/// Markdown tables. The variants take turns, so that a change in the machine's load hits them all.
 pub fn costs(runner: &Runner) -> Result<String, String> {
     let mut variants = vec![
         ("untraced".to_owned(), Tracing::Untraced, Vec::new()),
@@ -19,22 +20,19 @@ pub fn costs(runner: &Runner) -> Result<String, String> {
         ),
     ];
     variants.extend(MODES.map(|mode| (mode.to_string(), Tracing::In(mode), Vec::new())));
+    let mut armed = Vec::new();
     for _ in 0..COST_ROUNDS {
         for (name, tracing, times) in &mut variants {
             progress(&format!("timing {name}"));
-            match runner
-                .run(Task::Time, *tracing)
-                .map(|outcome| outcome.result)
-            {
-                Ok(Ok(Answer::MicrosecondsForLaunch(time))) => times.push(time),
-                Ok(Ok(other)) => return Err(format!("timing {name}: the answer was {other:?}")),
-                Ok(Err(stop)) => return Err(format!("timing {name}: {stop}")),
-                Err(why) => return Err(format!("timing {name}: {why}")),
-            }
+            times.push(time(runner, *tracing).map_err(|why| format!("timing {name}: {why}"))?);
+        }
+        if armed.iter().all(Result::is_ok) {
+            progress("timing with core dumps on");
+            armed.push(time(runner, Tracing::Armed));
         }
     }
-    let times: Vec<_> = (variants.into_iter())
-        .map(|(name, _, times)| (name, median(times)))
+    let times: Vec<_> = (variants.iter())
+        .map(|(name, _, times)| (name, typical(times).launch_us))
         .collect();
     let mut table = String::from(
         "| An empty kernel | Microseconds a launch | Against untraced | Against blocking |\n\
@@ -44,7 +42,41 @@ pub fn costs(runner: &Runner) -> Result<String, String> {
         let [untraced, blocking] = [time / times[0].1, time / times[1].1];
         table += &format!("| {name} | {time:.2} | {untraced:.2}x | {blocking:.2}x |\n");
     }
-    Ok(table)
+    let unarmed = (variants.iter()).find(|it| it.1 == Tracing::In(Mode::Async));
+    let unarmed = typical(&unarmed.expect("async is a mode").2);
+    // A driver may refuse to start with core dumps on, and they are optional.
+    let arming = match armed.into_iter().collect::<Result<Vec<_>, _>>() {
+        Ok(armed) => arming_table(unarmed, typical(&armed)),
+        Err(why) => format!("The cost of core dumps was not measured: {}.\n", cell(&why)),
+    };
+    Ok(format!("{table}\n{arming}"))
+}
+
+fn time(runner: &Runner, tracing: Tracing) -> Result<Timing, String> {
+    match runner.run(Task::Time, tracing)?.result {
+        Ok(Answer::Timed(timing)) => Ok(timing),
+        Ok(other) => Err(format!("the answer was {other:?}")),
+        Err(stop) => Err(stop.to_string()),
+    }
+}
+
+fn typical(timings: &[Timing]) -> Timing {
+    Timing {
+        start_ms: median(timings.iter().map(|it| it.start_ms).collect()),
+        launch_us: median(timings.iter().map(|it| it.launch_us).collect()),
+    }
+}
+
+fn arming_table(off: Timing, on: Timing) -> String {
+    let mut table =
+        String::from("| Core dumps, in async | Off | On | On against off |\n|---|--:|--:|--:|\n");
+    for (name, off, on) in [
+        ("Microseconds a launch", off.launch_us, on.launch_us),
+        ("Milliseconds to start", off.start_ms, on.start_ms),
+    ] {
+        table += &format!("| {name} | {off:.2} | {on:.2} | {:.2}x |\n", on / off);
+    }
+    table
 }
 
 /// A sentence. Either answer is fine: `markers` mode allows for both.

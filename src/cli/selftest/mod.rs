@@ -4,11 +4,14 @@ mod cases;
 #[allow(unsafe_code)]
 mod driver;
 mod image;
+mod keep;
 mod measure;
 mod runner;
+mod sources;
 pub mod task;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::console;
@@ -16,13 +19,25 @@ use crate::config::Mode;
 use crate::report::text::inert;
 use cases::Grade;
 use driver::Gpu;
+use keep::Keep;
 use runner::{Runner, Tracing};
 use task::{Answer, Task};
 
 const MODES: [Mode; 3] = [Mode::Sync, Mode::Async, Mode::Markers];
 const OLDEST_GPU: u32 = 50;
 
-pub fn run() -> ExitCode {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Keep the core dump, its trace and the assert text in this new or empty folder
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> ExitCode {
+    let mut keep = match Keep::in_folder(arguments.keep.clone()) {
+        Ok(keep) => keep,
+        Err(why) => return console::refuse(why),
+    };
     let (runner, gpu) = match prepare() {
         Ok(ready) => ready,
         Err(why) => return console::refuse(why),
@@ -35,6 +50,7 @@ pub fn run() -> ExitCode {
         gpu.driver
     ));
     let mut problems = check_cases(&runner, &gpu);
+    problems.extend(check_sources(&runner, &mut keep));
     match measure::costs(&runner) {
         Ok(table) => say(&table),
         Err(why) => problems.push(why),
@@ -81,19 +97,48 @@ fn check_cases(runner: &Runner, gpu: &Gpu) -> Vec<String> {
         let cells = MODES.map(|mode| {
             progress(&format!("{}, {mode}", case.title));
             let outcome = runner.run(case.task, Tracing::In(mode));
-            match outcome.map_or_else(Grade::Wrong, |outcome| case.grade(mode, &outcome)) {
-                Grade::Right(finding) => format!("ok: {finding}"),
-                Grade::Skipped(why) => format!("skipped: {why}"),
-                Grade::Wrong(why) => {
-                    problems.push(format!("{}, {mode}: {why}", case.title));
-                    "WRONG".into()
-                }
-            }
+            let grade = outcome.map_or_else(Grade::Wrong, |outcome| case.grade(mode, &outcome));
+            shown(
+                grade,
+                &format!("{}, {mode}", case.title),
+                "skipped",
+                &mut problems,
+            )
         });
         say(&format!("| {} | {} |", case.title, cells.join(" | ")));
     }
     say("");
     problems
+}
+
+/// Prints a row for each thing that the GPU can say about a fault, and gives what was wrong.
+fn check_sources(runner: &Runner, keep: &mut Keep) -> Vec<String> {
+    let mut problems = Vec::new();
+    say("| What the GPU says | async |\n|---|---|");
+    let mut row = |title, check: &mut dyn FnMut() -> Result<Grade, String>| {
+        progress(title);
+        let grade = check().unwrap_or_else(Grade::Wrong);
+        let result = shown(grade, title, "not available", &mut problems);
+        say(&format!("| {title} | {result} |"));
+    };
+    row("assert text", &mut || sources::assert_text(runner, keep));
+    row("core dump", &mut || sources::core_dump(runner, keep));
+    row("kernel log", &mut || sources::kernel_log(runner));
+    say("");
+    keep.tell();
+    problems
+}
+
+/// A table's cell. The reason for a wrong result is added to `problems`.
+fn shown(grade: Grade, title: &str, if_skipped: &str, problems: &mut Vec<String>) -> String {
+    match grade {
+        Grade::Right(finding) => format!("ok: {}", cell(&finding)),
+        Grade::Skipped(why) => format!("{if_skipped}: {}", cell(&why)),
+        Grade::Wrong(why) => {
+            problems.push(format!("{title}: {why}"));
+            "WRONG".into()
+        }
+    }
 }
 
 /// Text from the driver or a trace, made safe for a terminal and for a Markdown table.

@@ -18,6 +18,8 @@ pub const BAD_ORDINAL: i32 = 1 << 24;
 const TOO_MANY_THREADS: u32 = 2048;
 /// Innocent launches on each side of the culprit.
 const BYSTANDERS: usize = 8;
+/// Unlike its grid's size, so that a core dump that is misread fits no launch.
+const CULPRIT_THREADS: u32 = 3;
 const TIMED_BATCHES: usize = 5;
 const LAUNCHES_IN_BATCH: u32 = 2000;
 
@@ -43,10 +45,17 @@ pub enum Task {
 pub enum Answer {
     Gpu(Gpu),
     Finished,
-    MicrosecondsForLaunch(f64),
+    Timed(Timing),
     MarkerLanded(bool),
     /// Not even the write behind a healthy kernel showed.
     MarkerUnseen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// From loading the driver to the end of the first kernel.
+    pub start_ms: f64,
+    pub launch_us: f64,
 }
 
 impl Task {
@@ -73,6 +82,7 @@ pub fn perform(task: Task) -> ExitCode {
 }
 
 fn attempt(task: Task) -> Result<Answer, Stop> {
+    let began = Instant::now();
     let driver = Driver::start()?;
     match task {
         Task::Describe => return driver.first_gpu().map(Answer::Gpu),
@@ -87,7 +97,7 @@ fn attempt(task: Task) -> Result<Answer, Stop> {
     let culprit = module.kernel(task.culprit().unwrap_or("healthy"))?;
     let bystanders = || (0..BYSTANDERS).try_for_each(|_| stream.launch(healthy));
     match task {
-        Task::Time => return time(&stream, healthy),
+        Task::Time => return time(&stream, healthy, began),
         Task::MarkerBehindIllegalAddress | Task::MarkerBehindAssert | Task::MarkerBehindTrap => {
             return marker_behind(driver, &stream, [delay, culprit]);
         }
@@ -100,14 +110,17 @@ fn attempt(task: Task) -> Result<Answer, Stop> {
         _ => {
             bystanders()?;
             stream.launch(delay)?;
-            stream.launch(culprit)?;
+            stream.launch_with_threads(culprit, CULPRIT_THREADS)?;
             bystanders()?;
         }
     }
     stream.wait().map(|()| Answer::Finished)
 }
 
-fn time(stream: &Stream, kernel: Kernel) -> Result<Answer, Stop> {
+fn time(stream: &Stream, kernel: Kernel, began: Instant) -> Result<Answer, Stop> {
+    stream.launch(kernel)?;
+    stream.wait()?;
+    let start_ms = began.elapsed().as_secs_f64() * 1e3;
     let batch = || {
         let started = Instant::now();
         (0..LAUNCHES_IN_BATCH).try_for_each(|_| stream.launch(kernel))?;
@@ -117,7 +130,10 @@ fn time(stream: &Stream, kernel: Kernel) -> Result<Answer, Stop> {
     let _warm_up: f64 = batch()?;
     let times = (0..TIMED_BATCHES).map(|_| batch());
     let times = times.collect::<Result<_, Stop>>()?;
-    Ok(Answer::MicrosecondsForLaunch(median(times)))
+    Ok(Answer::Timed(Timing {
+        start_ms,
+        launch_us: median(times),
+    }))
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {
