@@ -35,6 +35,8 @@ pub const HANG_REQUEST_FILE: &str = "cudatrace-hang-request";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+// A launch copies it as a whole word, which stalls the processor if it was written as a byte.
+#[repr(usize)]
 pub enum Mode {
     /// Wait for it, for a bounded time.
     #[default]

@@ -18,6 +18,7 @@ use crate::trace::NativeFrame;
 pub const TAKE_NUMBER: &[u8] = b"_ZN2at15sequence_number17get_and_incrementEv";
 const THREAD_ID: &[u8] = b"_ZN2at14RecordFunction15currentThreadIdEv";
 const RUNNING_NODE: &[u8] = b"_ZN5torch8autograd16get_current_nodeEv";
+const RUNNING_PASS: &[u8] = b"_ZN5torch8autograd25get_current_graph_task_idEv";
 /// A name does not say what its function returns. This one's parameter shows that nodes are held
 /// by libstdc++'s `shared_ptr`.
 const TAKES_SHARED_NODE: &[u8] =
@@ -42,6 +43,7 @@ pub struct Torch {
     pub take_number: extern "C" fn() -> u64,
     thread_id: extern "C" fn() -> u64,
     running_node: extern "C" fn() -> SharedNode,
+    running_pass: Option<extern "C" fn() -> i32>,
 }
 
 /// A `shared_ptr<Node>`. The third word makes Rust return it through memory, as C++ does.
@@ -81,6 +83,7 @@ impl Torch {
                 take_number: transmute::<usize, Getter<u64>>(address(TAKE_NUMBER)?),
                 thread_id: transmute::<usize, Getter<u64>>(address(THREAD_ID)?),
                 running_node: transmute::<usize, Getter<SharedNode>>(address(RUNNING_NODE)?),
+                running_pass: address(RUNNING_PASS).map(|it| transmute::<usize, Getter<i32>>(it)),
             }
         };
         Some(TORCH.offer(torch).0)
@@ -120,6 +123,12 @@ impl Torch {
             class_number(node.virtual_table)? << FIELD_BITS | stack,
         ))
     }
+}
+
+/// The backward pass that this thread is working on. Each call of `backward` has its own number.
+#[inline]
+pub fn running_pass() -> Option<i32> {
+    Some(TORCH_WITH_NODES.get()?.running_pass?()).filter(|pass| *pass >= 0)
 }
 
 /// Where a node's stack is kept. The entry and the tag together tell it from every other node.

@@ -1,7 +1,8 @@
 //! For an engine's worker thread, the stack of the Python thread that waits for it.
 //!
-//! Reading another thread takes many microseconds. But a thread whose CPU clock has not moved has
-//! not run, so one reading lasts for a whole backward pass, at one cheap system call a launch.
+//! Reading another thread takes many microseconds, so a reading is kept for a whole backward pass.
+//! Where the engine does not number its passes, it is kept while the thread's CPU clock stands
+//! still, at one system call a launch.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::tables::Node;
 use super::{lifetimes, threads};
+use crate::preload::stack::autograd;
 use crate::preload::sys::clock;
 use crate::python::frames;
 use crate::python::paths::Engine;
@@ -46,6 +48,7 @@ struct Reading {
     /// `None` if the stack is empty because no thread fits.
     thread: Option<Clock>,
     launcher: usize,
+    pass: Option<i32>,
     taken: Instant,
 }
 
@@ -72,13 +75,21 @@ impl Waiting {
     }
 
     pub fn stack(&mut self, python: &Interpreter) -> Node {
+        let pass = autograd::running_pass();
+        if let Some(last) = &self.last
+            && pass.is_some()
+            && last.pass == pass
+            && last.stack != Node::ROOT
+        {
+            return last.stack;
+        }
         let (now, launcher) = (Instant::now(), LAUNCHER.load(Relaxed));
         let before = self
             .last
             .and_then(|last| last.thread)
             .map(|it| self.clock(it.kernel_id));
         if let Some(last) = self.last
-            && last.launcher == launcher
+            && (last.launcher, last.pass) == (launcher, pass)
             && now.duration_since(last.taken) < CHOICE_LASTS
             && last.thread == before
             && before.is_none_or(|clock| clock.time.is_some())
@@ -91,6 +102,7 @@ impl Waiting {
             stack,
             thread,
             launcher,
+            pass,
             taken: now,
         });
         stack
