@@ -86,7 +86,7 @@ fn every_code_in_the_headers_has_its_name_and_advice_of_its_own() {
 #[test]
 fn advice_reaches_the_trace_and_the_report_whole() {
     let source = "#include \"cuda_api.h\"\nint main(void) { return cuInit(0) != 0; }\n";
-    for code in [304, 805, 919] {
+    for code in [227, 805, 919] {
         let job = Host::inline("start.c", source).driver().job();
         let run = job.sim(Sim::new().init_error(code)).preloaded();
         let advice = error::advice(code, "cuInit").unwrap();
