@@ -114,8 +114,12 @@ fn no_launch_and_no_newer_form_of_a_hooked_call_is_missed() {
         };
         known.extend(exports_of(&runtime).into_keys());
     }
+    // These are newer than the rig's drivers, and are held to the header instead.
+    let newer = ["cuFabricCpyBatchAsync", "cuStreamBeginRecaptureToGraph"];
     let is_misspelt = |symbol: &&String| {
-        symbol.trim_start_matches('_').starts_with("cu") && !known.contains(*symbol)
+        let is_cudas =
+            symbol.trim_start_matches('_').starts_with("cu") && !symbol.starts_with("cudatrace_");
+        is_cudas && !known.contains(*symbol) && !newer.contains(&base_name(symbol))
     };
     assert_eq!(Vec::from_iter(ours.keys().filter(is_misspelt)), [""; 0]);
 }

@@ -115,14 +115,18 @@ impl Schedule {
             faults_in_plain_launch: false,
         };
         let mut launches = HashMap::new();
+        // Half the faults come in a loop of one kernel, which is where the fast path is taken.
+        let looping = (dice.one_in(2)).then(|| faulting_step.saturating_sub(2)..=faulting_step);
         let (mut thread, mut stream) = (0, streams[0]);
         for step in 0..length {
             // As in real programs, a thread mostly stays on its stream and repeats a few kernels.
-            if dice.one_in(2) {
+            let is_in_loop = looping.as_ref().is_some_and(|it| it.contains(&step));
+            if !is_in_loop && dice.one_in(2) {
                 thread = dice.below(threads);
                 stream = streams[dice.below(streams.len() as u64) as usize];
             }
             let action = match dice.weighted(&ACTIONS) {
+                _ if is_in_loop => "launch",
                 _ if step == faulting_step => {
                     dice.weighted(&[("launch", 14), ("graph", 3), ("copy", 2), ("copy-back", 1)])
                 }
@@ -131,6 +135,10 @@ impl Schedule {
             };
             let kind = dice.weighted(&[("quick", 40), ("brief", 8), ("nccl", 3), ("long", 1)]);
             let picked = if dice.one_in(2) { "picked" } else { "passed" };
+            let (kind, picked) = match is_in_loop {
+                true => ("quick", ["picked", "passed"][index as usize % 2]),
+                false => (kind, picked),
+            };
             let is_launch = matches!(action, "launch" | "graph");
             // Each thread and stream has its own pool, so that the script decides which is the Nth.
             let name = format!("{kind}_{picked}_{index}_{thread}_{stream}_{action}_");

@@ -109,6 +109,9 @@ static void set_up(int device, const void *image) {
     CHECK(cuMemAlloc_v2(&memory[device], 64));
     for (int index = 0; index < EVENTS; index++) CHECK(cuEventCreate(&events[device][index], CU_EVENT_DISABLE_TIMING));
     for (int index = 0; index < STREAMS_EACH; index++) CHECK(open_stream(device * STREAMS_EACH + index));
+    /* This shows that the last schedule's fault was survived. Until then no launch takes the fast path. */
+    CHECK(LAUNCH(find(module, "neighbour"), NULL));
+    CHECK(cuCtxSynchronize());
     for (Step *step = steps; step < steps + step_count; step++) {
         if (step->stream / STREAMS_EACH != device || step->name[0] == '-') continue;
         step->launchable = find(module, step->name);

@@ -78,7 +78,7 @@ pub fn watch(file: &Path, load_bias: usize, names: &[&str], redirect: &mut Redir
     let has_stubs = stubs.count() >= FEWEST_FUNCTIONS;
     private.retain(|found| {
         let is_exported = dynamic.iter().any(|exported| exported.name == found.name);
-        !is_exported && elf_file::function_extent(&found.symbol).is_some()
+        !is_exported && elf_file::function_extent(&found.symbol).is_some_and(|it| !it.is_empty())
     });
 
     if private.len() < FEWEST_FUNCTIONS {
