@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// Starting a process and its first report cost more than a schedule does.
-const SCHEDULES_PER_PROCESS: u64 = 20;
+/// Starting a process and its first report cost more than a schedule does. But a trace shortens the
+/// candidates of all but eight of its survived failures.
+const SCHEDULES_PER_PROCESS: u64 = 8;
 const STREAMS_PER_DEVICE: u64 = 6;
 const SETTINGS: [&str; 5] = ["sync", "async", "markers", "sync --only", "sync --after"];
 const AMPLE_WAIT: &str = "5";
