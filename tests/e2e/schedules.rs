@@ -249,7 +249,7 @@ fn run_process(host: &Job, seed: u64) -> (&'static str, Tally) {
         .env("CUDATRACE_QUIET", "1");
     let run = match setting {
         "sync --only" => job.env("CUDATRACE_ONLY", "picked"),
-        "sync --after" => job.env("CUDATRACE_AFTER", dice.below(150).to_string()),
+        "sync --after" => job.env("CUDATRACE_AFTER", (1 + dice.below(60)).to_string()),
         _ => job,
     }
     .preloaded();
