@@ -84,12 +84,12 @@ fn build_library(out: &Path) -> PathBuf {
 }
 
 /// Zig links an unwinder of its own, and a C++ exception that passes through a hook then crashes
-/// between the two.
+/// between the two. `CUDATRACE_BUILD_CC` names the C compiler for another processor.
 fn system_unwinder() -> Option<String> {
     env::var("RUSTC_LINKER")
         .ok()
         .filter(|linker| linker.contains("zig"))?;
-    let found = Command::new("cc")
+    let found = Command::new(env::var_os("CUDATRACE_BUILD_CC").unwrap_or("cc".into()))
         .arg("-print-file-name=libgcc_s.so.1")
         .output();
     let path = String::from_utf8(found.expect("asking cc for libgcc_s").stdout).ok()?;

@@ -3,8 +3,12 @@
 //! One package builds both the preloaded library (`--cfg interpose`) and the CLI. Data flows one
 //! way: hooks, recorder, failure, facts, diagnosis, redaction, trace, report.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
-compile_error!("cudatrace supports x86-64 Linux with glibc");
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_env = "gnu"
+)))]
+compile_error!("cudatrace supports Linux with glibc, on x86-64 and on 64-bit Arm");
 
 pub mod attribution;
 #[cfg(feature = "cli")]

@@ -68,7 +68,7 @@ fn each_folder_imports_only_from_those_above_it() {
                 "{inner:?} imports {other}"
             );
         }
-        let has_assembly = ["asm!(", "iced_x86", "X86_64"]
+        let has_assembly = ["asm!(", "iced_x86", "X86_64", "AARCH64", "target_arch"]
             .iter()
             .any(|it| source.contains(it));
         assert!(

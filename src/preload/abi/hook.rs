@@ -11,7 +11,7 @@ pub const FIRST_LETTERS: &[[u8; 2]] = &[*b"cu", *b"__", *b"dl"];
 /// Code that is only ever jumped to, with a call's arguments in place.
 pub type Entry = unsafe extern "C-unwind" fn();
 
-/// Enough for the longest, `cuIpcOpenMemHandle`, whose 64-byte argument goes on the stack.
+/// Enough for the longest, `cuIpcOpenMemHandle`, whose 64-byte argument may go on the stack.
 pub type Words = [usize; 14];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

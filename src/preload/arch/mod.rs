@@ -31,9 +31,27 @@ macro_rules! own_address {
 }
 
 #[macro_use]
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod processor;
 
-pub use x86_64::*;
+pub use processor::*;
+
+/// Moving Arm's code is plain arithmetic, so its tests run on any processor.
+#[cfg(all(test, not(target_arch = "aarch64")))]
+mod aarch64 {
+    mod instruction;
+    mod prologue;
+}
+
+/// Why a function's first instructions cannot make way for a jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    TooShort,
+    Undecodable,
+    BranchIntoPrologue,
+    CannotBeMoved,
+}
 
 pub const THREAD_SLOT_BYTES: usize = 64;
 
@@ -59,6 +77,7 @@ std::arch::global_asm!(
     ".weak __cxa_thread_atexit_impl",
     ".hidden __cxa_thread_atexit_impl",
     ".type __cxa_thread_atexit_impl, @function",
+    ".balign 4",
     "__cxa_thread_atexit_impl:",
     return_zero!(),
     ".popsection",

@@ -1,5 +1,5 @@
-//! Where the stubs jump: functions that take a call's words, then its hook in `xmm0` and its real
-//! function in `xmm1`.
+//! Where the stubs jump: functions that take a call's words, then its hook and its real function in
+//! the first two floating-point registers.
 
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -9,12 +9,13 @@ use crate::cuda::error;
 use crate::preload::abi::hook::{Entry, Hook, Words};
 use crate::preload::abi::request::{KernelLaunch, Request};
 use crate::preload::abi::resolve;
+use crate::preload::arch;
 use crate::preload::sys::guard;
 
 /// The entry for the function of this name, whose row in the table lists this many words.
 ///
-/// Six words travel in registers. An entry reads no more from the stack than its function takes,
-/// because the caller's stack may end there.
+/// At least six words travel in registers. An entry reads no more from the stack than its function
+/// takes, because the caller's stack may end there.
 pub const fn of(name: &str, words: usize) -> Entry {
     let entry: *const () = match (name.as_bytes(), words) {
         (b"cuLaunchKernel" | b"cuLaunchKernel_ptsz", _) => driver_launch as _,
@@ -26,6 +27,11 @@ pub const fn of(name: &str, words: usize) -> Entry {
             _,
         ) => runtime_launch as _,
         (b"cudaGetLastError" | b"cudaPeekAtLastError", _) => last_error as _,
+        (b"cuIpcOpenMemHandle" | b"cuIpcOpenMemHandle_v2", _)
+            if !arch::LARGE_ARGUMENTS_ARE_ON_THE_STACK =>
+        {
+            six_words as _
+        }
         (_, ..=6) => six_words as _,
         (_, 8) => eight_words as _,
         (_, 9) => nine_words as _,

@@ -13,9 +13,8 @@ use super::table::HOOKS;
 use super::wrap;
 use crate::preload::abi::hook::{FIRST_LETTERS, Hook, Layer};
 use crate::preload::abi::resolve;
-use crate::preload::arch::PAGE_SIZE;
 use crate::preload::model::gaps;
-use crate::preload::sys::memory;
+use crate::preload::sys::memory::{self, page_size};
 use crate::preload::sys::object::Object;
 
 /// The caller keeps the loader from working on these objects meanwhile.
@@ -28,7 +27,7 @@ pub fn rebind(objects: &[Object]) {
     let page_map = File::open("/proc/self/pagemap").ok();
     for object in objects.iter().filter(|it| !is_driver(it) && may_keep(it)) {
         for page in written_pages(object, page_map.as_ref()) {
-            let mut bytes = [0; PAGE_SIZE];
+            let mut bytes = vec![0; page_size()];
             memory::read(page, &mut bytes);
             for (index, word) in bytes.as_chunks().0.iter().enumerate() {
                 let (slot, real) = (page + index * word.len(), usize::from_ne_bytes(*word));
@@ -68,7 +67,7 @@ fn written_pages(object: &Object, page_map: Option<&File>) -> Vec<usize> {
     const IS_PRESENT_OR_SWAPPED: u64 = 3 << 62;
     let mut pages = Vec::new();
     for data in object.writable() {
-        let numbers = data.start / PAGE_SIZE..data.end.div_ceil(PAGE_SIZE);
+        let numbers = data.start / page_size()..data.end.div_ceil(page_size());
         // A page that the map says nothing about is searched.
         let mut entries = vec![IS_PRESENT_OR_SWAPPED.to_ne_bytes(); numbers.len()];
         if let Some(map) = page_map {
@@ -77,7 +76,7 @@ fn written_pages(object: &Object, page_map: Option<&File>) -> Vec<usize> {
         let entries = entries.into_iter().map(u64::from_ne_bytes);
         let written = (numbers.zip(entries))
             .filter(|(_, entry)| entry & IS_PRESENT_OR_SWAPPED != 0 && entry & IS_OF_A_FILE == 0);
-        pages.extend(written.map(|(number, _)| number * PAGE_SIZE));
+        pages.extend(written.map(|(number, _)| number * page_size()));
     }
     pages
 }

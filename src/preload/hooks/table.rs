@@ -176,7 +176,7 @@ hooks! {
         cuMemMap(address, bytes) => Memory(MemoryRequest::Adopt { address, bytes: bytes as u64, kind: MemoryKind::Shared });
         cuMemUnmap(address, bytes) => Memory(MemoryRequest::Unmap { address, bytes: bytes as u64 });
         cuMemHostRegister_v2(address, bytes) => register(address, bytes);
-        // The handle is eight words on the stack, behind the six registers.
+        // The handle is eight words, which some processors put on the stack.
         cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out, _, _, _, _, _, _, _, _, _, _, _, _, _) => allocate(out, 0, MemoryKind::Shared);
         cuMemFree_v2 | cuMemFreeHost | cuMemFreeAsync | cuMemFreeAsync_ptsz | cuMemHostUnregister | cuIpcCloseMemHandle(address) => Memory(MemoryRequest::Free { address });
 

@@ -11,10 +11,9 @@ use object::elf::{SHF_COMPRESSED, SHT_DYNSYM, SHT_SYMTAB};
 
 use crate::cuda::kernel_name;
 use crate::host::maps;
-use crate::preload::arch::PAGE_SIZE;
 use crate::preload::sys::elf_file::{self, ElfFile};
 use crate::preload::sys::sync::Leaked;
-use crate::preload::sys::{fork, object as loaded};
+use crate::preload::sys::{fork, memory, object as loaded};
 use crate::trace::NativeFrame;
 
 /// A deeper stack keeps its innermost frames.
@@ -190,7 +189,7 @@ fn open(object: &Mapping) -> (PathBuf, Option<ElfFile>) {
 }
 
 fn mapped_path(object: &Mapping) -> Option<PathBuf> {
-    let start = object.span.start / PAGE_SIZE * PAGE_SIZE;
+    let start = memory::page_of(object.span.start);
     let maps = maps::of_this_process();
     let region = maps::regions(&maps).find(|region| region.span.start == start)?;
     let path = region.file?.as_bytes();

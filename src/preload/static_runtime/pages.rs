@@ -6,8 +6,8 @@ use std::ops::Range;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, c_int};
 
 use crate::host::maps::{self, Region};
-use crate::preload::arch::PAGE_SIZE;
-use crate::preload::arch::prologue::REACH;
+use crate::preload::arch::{self, prologue::REACH};
+use crate::preload::sys::memory::{page_of, page_size};
 
 const LOWEST_ADDRESS: usize = 1 << 16;
 /// A larger gap above the code may be the room that the heap or a stack grows into.
@@ -22,7 +22,7 @@ pub struct Trampolines {
 impl Trampolines {
     /// Within reach of `code` if there is room there, and otherwise anywhere.
     pub fn near(code: &Range<usize>, length: usize) -> io::Result<Self> {
-        let length = length.next_multiple_of(PAGE_SIZE);
+        let length = length.next_multiple_of(page_size());
         let anywhere = Self::map(0, length)?;
         if anywhere.reaches(code) {
             return Ok(anywhere);
@@ -57,6 +57,7 @@ impl Trampolines {
         // SAFETY: the pages are ours, writable, and not yet in use.
         unsafe {
             (self.start as *mut u8).copy_from(contents.as_ptr(), contents.len().min(self.length));
+            arch::flush_code(self.start..self.start + self.length);
             protect(
                 &(self.start..self.start + self.length),
                 PROT_READ | PROT_EXEC,
@@ -94,23 +95,25 @@ fn free_places(maps: &[u8], code: &Range<usize>, length: usize) -> Vec<usize> {
     places
 }
 
-/// Writes over loaded code.
+/// Writes over loaded code, whose pages keep the extra `protection` that the loader gave them.
 ///
 /// The pages stay executable while they are writable. A security policy can refuse to give that
 /// right back once it is dropped, which would kill the program; this way it refuses beforehand.
 ///
 /// # Safety
 /// The bytes are in pages mapped read and execute, and no thread is running them.
-pub unsafe fn overwrite(address: usize, bytes: &[u8]) -> io::Result<()> {
-    let pages = address - address % PAGE_SIZE..address + bytes.len();
+pub unsafe fn overwrite(address: usize, bytes: &[u8], protection: c_int) -> io::Result<()> {
+    let rights = PROT_READ | PROT_EXEC | protection;
+    let pages = page_of(address)..address + bytes.len();
     // SAFETY: promised by the caller.
     unsafe {
-        let opened = protect(&pages, PROT_READ | PROT_WRITE | PROT_EXEC);
+        let opened = protect(&pages, rights | PROT_WRITE);
         if opened.is_ok() {
             (address as *mut u8).copy_from(bytes.as_ptr(), bytes.len());
+            arch::flush_code(address..address + bytes.len());
         }
         // Also after a refusal, which may have come at the second page.
-        let _ = protect(&pages, PROT_READ | PROT_EXEC);
+        let _ = protect(&pages, rights);
         opened
     }
 }

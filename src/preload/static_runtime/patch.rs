@@ -41,7 +41,8 @@ pub fn apply(
     let (mut contents, mut jumps) = (Vec::new(), Vec::new());
     for &(name, Function { address, ref code }) in &functions {
         let original = trampolines.start + contents.len();
-        let moved = prologue::relocate(code, address, overwritten, original).ok();
+        let pad = prologue::landing_pad(code);
+        let moved = prologue::relocate(code, address, pad.len() + overwritten, original).ok();
         let Some(moved) = moved.filter(|moved| moved.len() + FAR_JUMP_SIZE <= SLOT_SIZE) else {
             refused.push(name);
             continue;
@@ -50,10 +51,11 @@ pub fn apply(
             continue;
         };
         let to_hook = prologue::far_jump(hook);
-        let via_slot = prologue::near_jump(address, original + moved.len()).filter(|_| is_near);
+        let via_slot =
+            prologue::near_jump(address + pad.len(), original + moved.len()).filter(|_| is_near);
         contents.extend(moved.iter().chain(&to_hook));
         contents.resize(contents.len().next_multiple_of(16), prologue::BREAKPOINT);
-        let bytes = via_slot.unwrap_or(to_hook);
+        let bytes = [pad, via_slot.unwrap_or(to_hook)].concat();
         jumps.push(Jump {
             name,
             address,
@@ -67,10 +69,11 @@ pub fn apply(
         trampolines.seal(&contents).map_err(forbidden)?;
         super::TRAMPOLINES.lock().push(range);
     }
+    let protection = elf.code_protection();
     for (done, jump) in jumps.iter().enumerate() {
         // SAFETY: the function is in a read and execute segment, and the caller of `watch` keeps
         // other threads out of it.
-        match unsafe { pages::overwrite(jump.address, &jump.bytes) } {
+        match unsafe { pages::overwrite(jump.address, &jump.bytes, protection) } {
             Ok(()) => {}
             Err(error) if done == 0 => return Err(forbidden(error)),
             Err(_) => refused.push(jump.name),

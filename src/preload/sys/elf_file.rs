@@ -10,6 +10,7 @@ use std::path::Path;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, Sym64};
+use object::read::elf::{GnuProperty, NoteIterator};
 
 use super::memory;
 use crate::fatbin::elf::{Elf, SECTION_BYTES, Section, Sections, structures, text};
@@ -69,10 +70,14 @@ impl ElfFile {
 
     /// The loadable segments.
     pub fn segments(&self) -> Vec<Segment> {
+        self.segments_of(elf::PT_LOAD)
+    }
+
+    fn segments_of(&self, kind: u32) -> Vec<Segment> {
         let (offset, count) = (self.header.e_phoff.get(LE), self.header.e_phnum.get(LE));
         let bytes = self.read(offset, usize::from(count) * size_of::<Segment>());
         let mut segments: Vec<Segment> = structures(&bytes.unwrap_or_default()).to_vec();
-        segments.retain(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
+        segments.retain(|segment| segment.p_type.get(LE) == kind);
         segments
     }
 
@@ -82,15 +87,35 @@ impl ElfFile {
         Some(bytes)
     }
 
-    /// Whether this is the file loaded at `bias`, and not one that has replaced it. The first page
+    /// What the loader adds to the rights of this file's code, by its program properties.
+    pub fn code_protection(&self) -> libc::c_int {
+        let of_segment = |segment: &Segment| {
+            let length = segment.p_filesz.get(LE) as usize;
+            let bytes = self.read(segment.p_offset.get(LE), length)?;
+            let mut notes = NoteIterator::<FileHeader64<LE>>::new(LE, 8, &bytes).ok()?;
+            let properties = notes
+                .next()
+                .ok()??
+                .gnu_properties(LE)?
+                .map_while(Result::ok);
+            let each =
+                |it: GnuProperty| Some(arch::code_protection(it.pr_type(), it.data_u32(LE).ok()?));
+            properties.filter_map(each).max()
+        };
+        let segments = self.segments_of(elf::PT_GNU_PROPERTY);
+        segments.first().and_then(of_segment).unwrap_or(0)
+    }
+
+    /// Whether this is the file loaded at `bias`, and not one that has replaced it. Its start
     /// holds every segment's size, and the build id. Only bytes that `strip` leaves are compared.
     pub fn is_loaded_at(&self, bias: usize) -> bool {
+        const COMPARED_BYTES: usize = 4096;
         let Some(&first) = self.segments().first() else {
             return false;
         };
         let skipped = size_of::<FileHeader64<LE>>();
         let length = (first.p_filesz.get(LE) as usize)
-            .min(arch::PAGE_SIZE)
+            .min(COMPARED_BYTES)
             .saturating_sub(skipped);
         let address = bias
             .wrapping_add(first.p_vaddr.get(LE) as usize)

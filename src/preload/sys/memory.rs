@@ -9,13 +9,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::iovec;
 
 use super::guard;
-use crate::preload::arch::PAGE_SIZE;
 
 /// How many pieces go into one system call. Their list is on the stack.
 const BATCH: usize = 64;
 
 /// A sandbox has refused `process_vm_readv`.
 static FORBIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// Arm systems have pages of 4, 16 or 64 KiB.
+pub fn page_size() -> usize {
+    // SAFETY: the call has no preconditions, and only reads what the kernel gave at start-up.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The start of the page that holds `address`.
+pub fn page_of(address: usize) -> usize {
+    address - address % page_size()
+}
 
 /// Copies from `address` until `into` is full or a page cannot be read, and returns the count.
 pub fn read(address: usize, into: &mut [u8]) -> usize {
@@ -102,7 +112,7 @@ fn read_by_pipe(address: usize, into: &mut [u8]) -> usize {
     while done < into.len() {
         let from = address.wrapping_add(done);
         // One page at most, which an empty pipe always takes without blocking.
-        let length = (PAGE_SIZE - from % PAGE_SIZE).min(into.len() - done);
+        let length = (page_size() - from % page_size()).min(into.len() - done);
         // SAFETY: `write` only reads, and the kernel checks the address.
         let written = unsafe { libc::write(writer.as_raw_fd(), from as *const _, length) };
         if written != length as isize || reader.read_exact(&mut into[done..done + length]).is_err()
@@ -124,9 +134,9 @@ mod tests {
         let writable = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: only the new mapping is touched.
         unsafe {
-            let start = libc::mmap(std::ptr::null_mut(), 3 * PAGE_SIZE, 0, flags, -1, 0);
-            assert_eq!(libc::mprotect(start, 2 * PAGE_SIZE, writable), 0);
-            start.write_bytes(7, 2 * PAGE_SIZE);
+            let start = libc::mmap(std::ptr::null_mut(), 3 * page_size(), 0, flags, -1, 0);
+            assert_eq!(libc::mprotect(start, 2 * page_size(), writable), 0);
+            start.write_bytes(7, 2 * page_size());
             start as usize
         }
     }
@@ -135,10 +145,10 @@ mod tests {
     fn both_ways_stop_at_a_bad_page() {
         let start = pages();
         for way in [read, read_by_pipe, read_pinned] {
-            let mut bytes = vec![0; 3 * PAGE_SIZE];
+            let mut bytes = vec![0; 3 * page_size()];
             let count = way(start + 10, &mut bytes);
-            assert_eq!(bytes[..count], [7; 2 * PAGE_SIZE - 10]);
-            for bad in [0, start + 2 * PAGE_SIZE, 1 << 63, usize::MAX - 3] {
+            assert_eq!(bytes[..count], vec![7; 2 * page_size() - 10]);
+            for bad in [0, start + 2 * page_size(), 1 << 63, usize::MAX - 3] {
                 assert_eq!(way(bad, &mut bytes), 0, "{bad:#x}");
             }
         }
@@ -149,7 +159,7 @@ mod tests {
     fn pinned_memory_is_read_whenever_a_load_would_work() {
         let start = pages();
         // SAFETY: the page is this test's own.
-        let changed = unsafe { libc::mprotect(start as *mut _, PAGE_SIZE, libc::PROT_WRITE) };
+        let changed = unsafe { libc::mprotect(start as *mut _, page_size(), libc::PROT_WRITE) };
         let mut bytes = [0; 4];
         assert_eq!((changed, read_pinned(start, &mut bytes)), (0, 4));
         assert_eq!(bytes, [7; 4]);
@@ -159,7 +169,7 @@ mod tests {
     fn blocks_are_read_up_to_the_first_bad_one() {
         let start = pages();
         let mut addresses = vec![start; 100];
-        addresses[70] = start + 2 * PAGE_SIZE;
+        addresses[70] = start + 2 * page_size();
         let mut blocks = vec![[0; 16]; 100];
         assert_eq!(read_blocks(&addresses, &mut blocks), 70);
         assert_eq!(blocks[..70], [[7; 16]; 70]);

@@ -14,7 +14,8 @@ use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use object::elf;
 
 use super::fork;
-use crate::preload::arch::{self, PAGE_SIZE};
+use super::memory::{page_of, page_size};
+use crate::preload::arch;
 
 /// Valid only while the object stays loaded, which the lifetime stands for.
 #[derive(Clone, Copy)]
@@ -202,7 +203,7 @@ impl<'a> Object<'a> {
         {
             return false;
         }
-        let page = slot & !(PAGE_SIZE - 1);
+        let page = page_of(slot);
         // The loader rounds both ends of the read-only range down to a page.
         let sealed = self
             .segments
@@ -210,13 +211,12 @@ impl<'a> Object<'a> {
             .filter(|s| s.p_type == elf::PT_GNU_RELRO)
             .any(|s| {
                 let start = self.loaded(s.p_vaddr as usize);
-                (start & !(PAGE_SIZE - 1)..(start + s.p_memsz as usize) & !(PAGE_SIZE - 1))
-                    .contains(&page)
+                (page_of(start)..page_of(start + s.p_memsz as usize)).contains(&page)
             });
         // SAFETY: the slot is a pointer in this object's data, and its protection is restored.
         unsafe {
             let protect =
-                |access| !sealed || libc::mprotect(page as *mut c_void, PAGE_SIZE, access) == 0;
+                |access| !sealed || libc::mprotect(page as *mut c_void, page_size(), access) == 0;
             if !protect(libc::PROT_READ | libc::PROT_WRITE) {
                 return false;
             }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use super::arm;
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
 pub fn cudatrace_binary() -> &'static Path {
-    Path::new(env!("CARGO_BIN_EXE_cudatrace"))
+    arm::binary().unwrap_or(Path::new(env!("CARGO_BIN_EXE_cudatrace")))
 }
 
 /// A folder that lasts from one test run to the next.
@@ -42,7 +44,7 @@ pub fn cudatrace_library() -> &'static Path {
             return std::path::absolute(path).unwrap();
         }
         output_of(
-            Command::new(cudatrace_binary())
+            arm::command(cudatrace_binary())
                 .arg("lib")
                 .env("XDG_CACHE_HOME", cache("xdg")),
         )
@@ -62,8 +64,12 @@ pub(super) fn python() -> &'static Path {
 /// Holds `driver/libcuda.so.1`, `runtime/libcudart.so.13` and `nvml/libnvidia-ml.so.1`.
 pub fn simulator() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = cache("sim");
-        output_of(Command::new(repository().join("tests/sim/build")).arg(&folder));
+        let build = repository().join("tests/sim/build");
+        let folder = cache(&arm::own("sim"));
+        match arm::binary() {
+            None => output_of(Command::new(build).arg(&folder)),
+            Some(_) => output_of(arm::cross(&build).arg(&folder).arg(arm::TARGET)),
+        };
         folder
     });
     &FOLDER

@@ -1,7 +1,7 @@
 //! Small C and C++ programs and libraries.
 
-use super::Job;
 use super::build::{compile, repository, simulator, source_file};
+use super::{Job, arm};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
@@ -84,7 +84,7 @@ impl Host {
             .extension()
             .is_some_and(|extension| extension != "c");
         let base = |output: &str| {
-            let mut compiler = Command::new(if is_cpp { "c++" } else { "cc" });
+            let mut compiler = Command::new(arm::tool(if is_cpp { "c++" } else { "cc" }));
             compiler
                 .args([output, "-fPIC", "-pthread", "-I"])
                 .arg(repository().join("tests/hosts"))

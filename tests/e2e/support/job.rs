@@ -1,7 +1,7 @@
 //! A command, and the surroundings that it runs in.
 
 use super::build::{cache, cudatrace_binary, cudatrace_library, output_of, simulator};
-use super::{Outcome, Sim, sim};
+use super::{Outcome, Sim, arm, sim};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -217,7 +217,7 @@ impl Job {
         }
 
         let mut words = words.into_iter().map(|word| reachable(word.into()));
-        let mut command = Command::new(words.next().unwrap());
+        let mut command = arm::command(&words.next().unwrap());
         command
             .args(words)
             .current_dir(root.join("work"))
@@ -251,6 +251,7 @@ impl Job {
             command.env("XDG_CACHE_HOME", cache("xdg"));
         }
         command.envs(self.variables.iter().cloned());
+        arm::pass_environment(&mut command);
         // Files, not pipes: a child that outlives the job must not hold the test up.
         command.stdin(File::open(root.join("stdin")).unwrap());
         let output = |name| {

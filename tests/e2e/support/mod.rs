@@ -23,9 +23,11 @@
 //! - [`Sim`] sets up the simulator, which is built on first use.
 //! - [`Job`] is a command. Each run gets a new working folder, a clean environment and a time limit.
 //! - [`Outcome`] is what a run left. Printing one shows its status and output.
+//! - [`arm`] moves all of these to 64-bit Arm, under QEMU.
 //! - [`dump`] writes GPU core dumps.
 //! - [`rig`] makes jobs from the real software that `scripts/rig` installs.
 
+pub mod arm;
 mod build;
 // The simulator's workspace formats it.
 #[rustfmt::skip]

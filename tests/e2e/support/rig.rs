@@ -5,7 +5,7 @@
 //! the test should return. A part that is simply missing fails the test.
 
 use super::build::{cache, compile, output_of, repository, simulator, source_file};
-use super::{Job, Sim};
+use super::{Job, Sim, arm};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -35,6 +35,10 @@ pub fn part(name: &str) -> Option<PathBuf> {
     static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
         output_of(Command::new(repository().join("scripts/rig")).arg("--path")).into()
     });
+    let name = &match name {
+        "nvidia13" | "torch2.11" => arm::own(name),
+        _ => name.into(),
+    };
     if ROOT.join(format!("{name}.installed")).exists() {
         return Some(ROOT.join(name));
     }

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { STACK_BYTES = 1 << 20, PAGE_BYTES = 4096 };
+enum { STACK_BYTES = 1 << 20, PAGE_BYTES = 1 << 16 };
 
 static ucontext_t home, fibre;
 

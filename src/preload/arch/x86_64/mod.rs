@@ -12,8 +12,9 @@ pub const POINTER_RELOCATIONS: [u32; 2] = [elf::R_X86_64_GLOB_DAT, elf::R_X86_64
 pub const OLDEST_GLIBC_VERSION: &std::ffi::CStr = c"GLIBC_2.2.5";
 /// Where glibc keeps the kernel's id in the record that a `pthread_t` points to.
 pub const THREAD_ID_OFFSET: usize = 0x2d0;
-pub const PAGE_SIZE: usize = 4096;
 pub const THUNK_BYTES: usize = 16;
+/// An argument of more than two words is copied there, behind the six words in registers.
+pub const LARGE_ARGUMENTS_ARE_ON_THE_STACK: bool = true;
 
 #[inline(always)]
 pub fn ticks() -> u64 {
@@ -53,6 +54,17 @@ pub fn thread_slot() -> usize {
         );
     }
     slot
+}
+
+/// Instruction fetches see every store already.
+///
+/// # Safety
+/// The bytes are mapped and readable.
+pub unsafe fn flush_code(_code: std::ops::Range<usize>) {}
+
+/// No program property adds to the protection of a file's code.
+pub fn code_protection(_property: u32, _bits: u32) -> std::ffi::c_int {
+    0
 }
 
 /// The body of a function that returns 0.

@@ -4,18 +4,17 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use crate::preload::arch::Refusal;
+
 pub const NEAR_JUMP_SIZE: usize = 5;
 pub const FAR_JUMP_SIZE: usize = 14;
 /// How far a near jump goes, less a margin.
 pub const REACH: usize = (1 << 31) - (1 << 20);
 pub const BREAKPOINT: u8 = 0xcc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    TooShort,
-    Undecodable,
-    BranchIntoPrologue,
-    CannotBeMoved,
+/// What must stand before the jump. Linux does not check where a program's calls land.
+pub fn landing_pad(_code: &[u8]) -> Vec<u8> {
+    Vec::new()
 }
 
 /// `jmp [rip]` and its target. It changes no register and no flag.

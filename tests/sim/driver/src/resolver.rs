@@ -52,11 +52,12 @@ pub fn withdraw_absent_symbols() {
                 RTLD_DL_SYMENT,
             );
             let value = &raw mut (*symbol).st_value;
-            let page = (value as usize & !4095) as *mut libc::c_void;
+            let size = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let page = (value as usize & !(size - 1)) as *mut libc::c_void;
             let usual = libc::PROT_READ | libc::PROT_EXEC;
-            assert_eq!(libc::mprotect(page, 4096, usual | libc::PROT_WRITE), 0);
+            assert_eq!(libc::mprotect(page, size, usual | libc::PROT_WRITE), 0);
             value.write(0);
-            assert_eq!(libc::mprotect(page, 4096, usual), 0);
+            assert_eq!(libc::mprotect(page, size, usual), 0);
         }
     }
 }
