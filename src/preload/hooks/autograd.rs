@@ -1,5 +1,8 @@
 //! Sees each of PyTorch's autograd nodes being made.
 
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
+
 use super::{recording, start};
 use crate::preload::stack::autograd::{TAKE_NUMBER, Torch};
 use crate::preload::sys::object::{Object, Symbols};
@@ -22,8 +25,14 @@ pub fn watch(object: Object, symbols: &Symbols) {
 }
 
 extern "C" fn take_number() -> u64 {
-    // No slot leads here until PyTorch is known.
-    let Some(torch) = Torch::get() else { return 0 };
+    // No slot leads here until PyTorch is known, but the first look may overtake the slot's load.
+    let look_again = || {
+        fence(Acquire);
+        Torch::get()
+    };
+    let Some(torch) = Torch::get().or_else(look_again) else {
+        return 0;
+    };
     let number = (torch.take_number)();
     if (start::REPORTS.get()).is_some_and(|reports| reports.state.startup.succeeded()) {
         thread::with(|thread| {

@@ -2,8 +2,8 @@
 //! other object's calls come this way.
 
 use std::ffi::{CStr, CString};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicUsize, fence};
 
 use super::{core_dump, driver_exit, driver_output};
 use crate::config::Config;
@@ -31,6 +31,8 @@ pub struct Real(pub AtomicUsize);
 
 impl Real {
     pub fn address(&self) -> usize {
+        // The caller found the wrapper with a plain load, which this one could otherwise overtake.
+        fence(Acquire);
         self.0.load(Acquire)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::fence;
 
 use super::{fast_path, intercept, table};
 use crate::cuda::error;
@@ -64,6 +65,11 @@ macro_rules! entry {
 /// An export whose caller was not seen to load has yet to learn its real function.
 #[cold]
 fn bind(hook: &'static Hook) -> Option<usize> {
+    // The stub's load may have overtaken the caller's load of a slot that was just pointed here.
+    fence(Acquire);
+    if let real @ 1.. = hook.real.load(Acquire) {
+        return Some(real);
+    }
     let real = guard::catching_with_errno(|| resolve::anywhere(hook, None))??;
     Some(
         hook.real

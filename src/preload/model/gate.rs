@@ -1,9 +1,12 @@
 //! Keeps two kinds of call apart, each of which may overlap with its own kind.
 //!
 //! Neither side waits for long, because the other may be blocked on this very thread.
+//!
+//! Each side announces itself and then looks for the other. Only `SeqCst` on both the store and the
+//! load keeps the two from missing each other.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use crate::preload::sys::clock;
@@ -54,5 +57,32 @@ impl Gate {
             (self.passers.load(SeqCst) == 0).then_some(())
         });
         closed
+    }
+}
+
+/// One thread's way past gates that shares no counter. The thread raises it and then checks them,
+/// and whoever closes one waits until it is down.
+#[derive(Default)]
+pub struct TouchFlag(AtomicBool);
+
+/// Keeps the flag up for as long as it lives.
+pub struct Touching<'a>(&'a AtomicBool);
+
+impl Drop for Touching<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
+
+impl TouchFlag {
+    #[inline(always)]
+    pub fn raise(&self) -> Touching<'_> {
+        self.0.store(true, SeqCst);
+        Touching(&self.0)
+    }
+
+    pub fn wait_until_down(&self) {
+        clock::poll(LONGEST_HOLD, || (!self.0.load(SeqCst)).then_some(()));
     }
 }

@@ -4,21 +4,22 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::contexts::Context;
-use super::gate::LONGEST_HOLD;
+use super::gate::{TouchFlag, Touching};
 use super::lanes::Lanes;
 use super::markers::Marker;
 use super::task::Task;
+use super::unposted::Unposted;
 use crate::attribution::Lane as _;
 use crate::attribution::{self, Ledger, Operation, Prerequisites};
 use crate::preload::abi::request::{Handle, PER_THREAD_STREAM};
 use crate::preload::arch;
-use crate::preload::sys::clock::{self, Moment, QuickClock};
+use crate::preload::sys::clock::{Moment, QuickClock};
 use crate::preload::sys::sync::lock;
 
 /// The longest wait for work that is queued behind something that may never finish.
@@ -42,18 +43,9 @@ pub struct Lane {
     /// Another thread has used the same stream.
     pub is_shared: AtomicBool,
     /// Its thread is using the stream, or an event of ours, on our behalf.
-    is_touching: AtomicBool,
+    is_touching: TouchFlag,
     unposted: Unposted,
     contents: Mutex<Contents>,
-}
-
-/// The last operation to reach each stage. The lane's thread leaves these without locking, and
-/// whoever locks next enters them in the ledger.
-#[derive(Default)]
-struct Unposted {
-    accepted: AtomicU64,
-    marked: AtomicU64,
-    confirmed: AtomicU64,
 }
 
 pub struct Contents {
@@ -66,16 +58,6 @@ pub struct Contents {
     pub prerequisites: Prerequisites<Lane>,
     /// It is on the list of busy lanes, or its thread is about to put it there.
     pub is_listed: bool,
-}
-
-/// Keeps a lane's flag up for as long as it lives.
-pub struct Touching<'a>(&'a AtomicBool);
-
-impl Drop for Touching<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.store(false, Release);
-    }
 }
 
 /// A lane as its own thread holds it, with what that thread needs at each launch kept outside the
@@ -157,7 +139,7 @@ impl OwnLane {
     /// A wait that starts now will cover the operation, and its marker if it is to have one.
     #[inline(always)]
     pub fn accept(&self, number: u64) {
-        self.unposted.accepted.store(number, Release);
+        self.unposted.accepted.reach(number);
     }
 
     /// The write of the operation's marker has been queued.
@@ -166,7 +148,7 @@ impl OwnLane {
         if self.is_shared.load(Relaxed) {
             self.mark_with_time(number);
         } else {
-            self.unposted.marked.store(number, Release);
+            self.unposted.marked.reach(number);
         }
     }
 
@@ -181,7 +163,7 @@ impl OwnLane {
         if self.may_have_prerequisites.get() {
             self.confirm_with_prerequisites(number);
         } else {
-            self.unposted.confirmed.store(number, Release);
+            self.unposted.confirmed.reach(number);
         }
     }
 
@@ -235,7 +217,7 @@ impl Lane {
             thread_is_gone: AtomicBool::new(false),
             was_polled: AtomicBool::new(false),
             is_shared: AtomicBool::new(false),
-            is_touching: AtomicBool::new(false),
+            is_touching: TouchFlag::default(),
             unposted: Unposted::default(),
             contents: Mutex::new(Contents {
                 ledger: Ledger::default(),
@@ -257,10 +239,10 @@ impl Lane {
     fn contents_inline(&self) -> MutexGuard<'_, Contents> {
         let mut contents = lock(&self.contents);
         let (ledger, unposted) = (&mut contents.ledger, &self.unposted);
-        ledger.accept(unposted.accepted.load(Acquire));
+        ledger.accept(unposted.accepted.last());
         // The time matters only beside another thread's work, and is filled in if one comes.
-        ledger.mark(unposted.marked.load(Acquire), Moment::LATEST);
-        ledger.confirm(unposted.confirmed.load(Acquire));
+        ledger.mark(unposted.marked.last(), Moment::LATEST);
+        ledger.confirm(unposted.confirmed.last());
         contents
     }
 
@@ -268,14 +250,11 @@ impl Lane {
     /// then waits until the lane is untouched. So check those after this call.
     #[inline(always)]
     pub fn touch(&self) -> Touching<'_> {
-        self.is_touching.store(true, SeqCst);
-        Touching(&self.is_touching)
+        self.is_touching.raise()
     }
 
     pub fn wait_until_untouched(&self) {
-        clock::poll(LONGEST_HOLD, || {
-            (!self.is_touching.load(SeqCst)).then_some(())
-        });
+        self.is_touching.wait_until_down();
     }
 
     pub fn is_retired(&self) -> bool {

@@ -3,10 +3,9 @@
 
 use std::path::Path;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::history::CallSite;
+use super::start_flags::StartFlags;
 use crate::cuda::{Version, error};
 use crate::evidence::xid::PciAddress;
 pub use crate::host::mask;
@@ -21,10 +20,7 @@ static FIRST_INIT: Inherited<Option<(Init, Addresses)>> = Inherited::new();
 
 #[derive(Default)]
 pub struct Startup {
-    succeeded: AtomicBool,
-    /// `CUDA_LAUNCH_BLOCKING` was on when CUDA started.
-    launches_block: AtomicBool,
-    is_under_mps: AtomicBool,
+    flags: StartFlags,
     copied: Mutex<(Vec<Device>, Option<Version>)>,
     /// By ordinal. They name a GPU in the kernel log, and go into no trace.
     pci_addresses: Mutex<Vec<Option<PciAddress>>>,
@@ -41,12 +37,12 @@ pub fn after_fork() {
 impl Startup {
     #[inline]
     pub fn succeeded(&self) -> bool {
-        self.succeeded.load(Relaxed)
+        self.flags.succeeded()
     }
 
     #[inline]
     pub fn launches_block(&self) -> bool {
-        self.launches_block.load(Relaxed)
+        self.flags.launches_block()
     }
 
     /// Nothing says when the driver reads the variable.
@@ -55,7 +51,7 @@ impl Startup {
     }
 
     pub fn is_under_mps(&self) -> bool {
-        self.is_under_mps.load(Relaxed)
+        self.flags.is_under_mps()
     }
 
     pub fn devices(&self) -> Vec<Device> {
@@ -109,9 +105,7 @@ impl Startup {
         *lock(&self.pci_addresses) = addresses;
         lock(&self.copied).0 = devices;
         self.copy_driver_version();
-        self.launches_block.store(asks_for_blocking(), Relaxed);
-        self.is_under_mps.store(uses_mps(driver), Relaxed);
-        self.succeeded.store(true, Relaxed);
+        self.flags.set(asks_for_blocking(), uses_mps(driver));
     }
 }
 

@@ -9,6 +9,8 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::slice;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Release;
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use object::elf;
@@ -220,7 +222,8 @@ impl<'a> Object<'a> {
             if !protect(libc::PROT_READ | libc::PROT_WRITE) {
                 return false;
             }
-            (slot as *mut usize).write_volatile(target);
+            // Another thread may call the target at once, and must find what was set up for it.
+            AtomicUsize::from_ptr(slot as *mut usize).store(target, Release);
             protect(libc::PROT_READ);
         }
         true

@@ -6,7 +6,7 @@
 
 use std::mem::transmute;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 
 type Destructor = unsafe extern "C-unwind" fn(usize);
 
@@ -28,6 +28,19 @@ pub fn epoch() -> u64 {
 #[inline]
 pub fn generation(code: usize) -> u32 {
     bucket(code).load(Acquire)
+}
+
+/// [`epoch`], to check what has just been read from code that another thread may be freeing.
+pub fn epoch_after_reading() -> u64 {
+    // An acquiring load alone may be made ahead of the reads before it.
+    fence(Acquire);
+    epoch()
+}
+
+/// [`generation`], for the same check.
+pub fn generation_after_reading(code: usize) -> u32 {
+    fence(Acquire);
+    generation(code)
 }
 
 #[inline]
@@ -54,6 +67,9 @@ pub unsafe fn watch(slot: usize) {
 unsafe extern "C-unwind" fn count_then_destroy(code: usize) {
     bucket(code).fetch_add(1, AcqRel);
     DEATHS.fetch_add(1, AcqRel);
+    // Python found this function with a plain load, which must come before that of `DESTRUCTOR`.
+    // And it frees the object with plain stores, which must come after the counts.
+    fence(AcqRel);
     // SAFETY: `watch` stored the type's destructor before it published this function.
     unsafe { transmute::<usize, Destructor>(DESTRUCTOR.load(Acquire))(code) }
 }

@@ -104,10 +104,10 @@ fn steady_frames(python: &Interpreter, thread: usize) -> Option<Vec<PythonFrame>
     let generations = || {
         second
             .iter()
-            .map(|position| lifetimes::generation(position.code))
+            .map(|position| lifetimes::generation_after_reading(position.code))
     };
     let before: Vec<u32> = generations().collect();
-    let none_died_yet = first == second || lifetimes::epoch() == epoch;
+    let none_died_yet = first == second || lifetimes::epoch_after_reading() == epoch;
     let frames = describe(python, &second);
     (none_died_yet && generations().eq(before)).then_some(frames)
 }

@@ -133,7 +133,7 @@ impl Waiting {
         }
         self.memory.refresh();
         let again = threads::stack(python, &mut self.memory, thread);
-        if again.as_ref() == Some(&positions) && lifetimes::epoch() == epoch {
+        if again.as_ref() == Some(&positions) && lifetimes::epoch_after_reading() == epoch {
             return Some((stack, clock));
         }
         // It may have learnt from code that was being freed.
