@@ -57,6 +57,17 @@ fn each_way_of_printing_is_read_and_left_as_it_was() {
 }
 
 #[test]
+fn the_driver_may_write_from_a_signal_handler() {
+    let job = three_launches(
+        driver_part(&[]),
+        "part.print_from_signal_handlers()",
+        Fault::kernel("none"),
+    );
+    let run = job.preloaded();
+    assert_eq!(run.assert_success().stderr, "tick\n".repeat(200));
+}
+
+#[test]
 fn the_text_may_come_in_the_failing_call_or_after_it_or_only_when_asked_for() {
     let printed = silent().text(&line("pick", "i < n"));
     let later = "cuda.cuCtxSynchronize()\n\

@@ -102,3 +102,37 @@ fn an_older_pytorch_gets_the_node_and_a_suggestion() {
     run.assert_stderr_has("  node     NllLossBackward0\n")
         .assert_stderr_has("set_detect_anomaly(True)");
 }
+
+#[test]
+#[ignore = "needs the rig"]
+fn a_thread_that_a_constructor_waits_for_can_launch_once_there_are_nodes() {
+    let source = r#"
+        #include "cuda_api.h"
+        #include <pthread.h>
+        #include <semaphore.h>
+        static sem_t to_thread, from_thread;
+        static void *launch(void *unused) {
+            init_context(0);
+            CUfunction kernel = load_kernel("late");
+            for (;;) {
+                sem_wait(&to_thread);
+                LAUNCH(kernel, NULL);
+                sem_post(&from_thread);
+            }
+        }
+        void launch_on_thread(void) { sem_post(&to_thread), sem_wait(&from_thread); }
+        void start(void) { pthread_create(&(pthread_t){0}, NULL, launch, NULL), launch_on_thread(); }"#;
+    let waits = "void launch_on_thread(void);
+        __attribute__((constructor)) static void load(void) { launch_on_thread(); }";
+    let script = "import ctypes, sys, torch
+ctypes.CDLL(sys.argv[1], mode=ctypes.RTLD_GLOBAL).start()
+torch.ones(4, device='cuda', requires_grad=True) * 2
+ctypes.CDLL(sys.argv[2])";
+    let Some(job) = rig::torch_2_11(rig::inline("loads.py", script)) else {
+        return;
+    };
+    job.arg(Host::inline("launcher.c", source).driver().library())
+        .arg(Host::inline("waits.c", waits).library())
+        .preloaded()
+        .assert_success();
+}

@@ -192,6 +192,34 @@ gpu.launch(fill)",
 }
 
 #[test]
+fn a_launch_function_in_a_sealed_table_is_left_and_said_to_be() {
+    let source = r#"
+        #include <dlfcn.h>
+        #include <sys/mman.h>
+        static void *table[1 << 13] __attribute__((aligned(1 << 16)));
+        __attribute__((constructor)) static void look_up(void) {
+            *table = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel");
+            mprotect(table, sizeof table, PROT_READ);
+        }"#;
+    let job = with_package(
+        "import ctypes, sys, cudatrace
+ctypes.CDLL(sys.argv[1])
+assert cudatrace.enable()
+import ctypes_driver as gpu
+gpu.launch(gpu.load('scale'))",
+    );
+    let trace = (job
+        .arg(Host::inline("sealed.c", source).library())
+        .untraced())
+    .trace();
+    let gaps = trace["unwatched"].to_string();
+    assert!(
+        gaps.contains("cuLaunchKernel was looked up before"),
+        "{gaps}"
+    );
+}
+
+#[test]
 fn each_library_keeps_the_runtime_that_it_has_untraced() {
     // Each copy of the runtime gives its own number as the count of devices.
     let runtime = |count: u32| {

@@ -147,6 +147,22 @@ fn nothing_in_nvidias_runtimes_is_refused() {
 }
 
 #[test]
+#[ignore = "needs the rig"]
+fn a_program_linked_with_nvidias_archive_keeps_its_result() {
+    let Some(toolkit) = rig::toolkit("nvidia13") else {
+        return;
+    };
+    let source = r#"extern "C" int cudaSetDevice(int); int main() { return cudaSetDevice(0); }"#;
+    let host = Host::inline("select.cpp", source).flag(toolkit.join("lib/libcudart_static.a"));
+    let job = host.flag("-lrt").job().no_driver();
+    let run = job.preloaded();
+    assert_eq!((run.code(), job.untraced().code()), (35, 35), "{run}");
+    assert_eq!(run.failure()["api"], "cudaSetDevice");
+    assert_eq!(run.trace()["unwatched"], serde_json::json!([]));
+    run.assert_stderr_has("13.2");
+}
+
+#[test]
 fn stubs_that_lead_to_a_shared_runtime_are_no_runtime() {
     let source = r#"
         __attribute__((section(".nv_fatbin"), used)) static const char code[64] = {1};

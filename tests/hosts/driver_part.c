@@ -42,6 +42,27 @@ long print_lines(const char *way, const char *function, int lines) {
     return sum + fprintf(stderr, "%d %.1f %d %d %d %d %Lf %.1f %s\n", 1, 2.5, 3, 4, 5, 6, 7.5L, 8.5, "mixed");
 }
 
+static void print_in_handler(int signal) { (void)!write(2, "tick\n", 5); }
+
+static void *allocate_for_ever(void *unused) {
+    for (;;) {
+        void *volatile block = malloc(1 << 14);
+        free(block);
+    }
+    return NULL;
+}
+
+/* Each signal most likely finds its thread holding the allocator's lock. */
+void print_from_signal_handlers(void) {
+    pthread_t thread;
+    signal(SIGUSR1, print_in_handler);
+    pthread_create(&thread, NULL, allocate_for_ever, NULL);
+    for (off_t printed = 5; printed <= 1000; printed += 5) {
+        pthread_kill(thread, SIGUSR1);
+        while (lseek(2, 0, SEEK_END) < printed) usleep(100);
+    }
+}
+
 static void *end_now(void *way) {
     WAY("abort") abort();
     WAY("raise") raise(SIGABRT);

@@ -1,7 +1,7 @@
 //! What the kernel's log says about a fault. It is often closed, and then nothing is said.
 
 use std::fs::{self, OpenOptions};
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{BufRead, BufReader, ErrorKind, IsTerminal, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -54,8 +54,11 @@ fn shares_the_logs_pids() -> bool {
 
 fn lines_since(time_us: u64) -> Option<Vec<XidLine>> {
     let mut options = OpenOptions::new();
-    options.read(true).custom_flags(libc::O_NONBLOCK);
-    let log = open_apart(&options, Path::new("/dev/kmsg")).ok()?;
+    options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    // Some containers link it to their console, whose input is the user's.
+    let log = (open_apart(&options, Path::new("/dev/kmsg")).ok()).filter(|it| !it.is_terminal())?;
     let records = BufReader::with_capacity(RECORD_BYTES, log.take(MOST_BYTES)).split(b'\n');
     // That error only says that the oldest records were overwritten meanwhile.
     let records = records.filter(|it| !matches!(it, Err(e) if e.kind() == ErrorKind::BrokenPipe));

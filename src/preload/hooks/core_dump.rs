@@ -24,7 +24,8 @@ pub fn arm() {
     let out = crate::host::starting_folder().join(config.out.unwrap_or_default());
     for (name, value) in arming::variables(&out.join(arming::FOLDER), |name| env::var_os(name)) {
         if env::var_os(name).as_ref() != Some(&value) {
-            // SAFETY: a preloaded library starts before the program has a second thread.
+            // SAFETY: a preloaded library starts before `main`. The only other threads are pools
+            // that a library's constructor started, and they have no work yet.
             unsafe { env::set_var(name, value) };
         }
     }

@@ -48,7 +48,7 @@ macro_rules! watched {
     (@one $name:ident ($($fixed:ident: $type:ty),* $(; $($more:ident: $kind:ty),*)?) $result:ty, $observe:expr) => {{
         use $crate::preload::hooks::driver_imports::{Real, Watched};
         static REAL: Real = Real(std::sync::atomic::AtomicUsize::new(0));
-        #[allow(clippy::too_many_arguments, unused_unsafe)]
+        #[allow(clippy::too_many_arguments, improper_ctypes_definitions, unused_unsafe)]
         unsafe extern "C-unwind" fn wrapper($($fixed: $type,)* $($($more: $kind),*)?) -> $result {
             type Function = watched!(@type ($($type),*) $result $(, $($more)*)?);
             // SAFETY: the arguments are valid for the function that the driver meant to call, and
@@ -102,7 +102,7 @@ fn redirect(object: Object, symbols: &Symbols, table: &[Watched]) -> bool {
         // One wrapper cannot stand for two functions.
         if real != 0 && real != wrapper && [0, real].contains(&slot.load(Acquire)) {
             slot.store(real, Release);
-            // SAFETY: the wrapper makes the same call, and no other thread is using the object yet.
+            // SAFETY: the wrapper makes the same call, and the loader has done with the object.
             has_redirected |= unsafe { object.redirect(&import, wrapper) };
         }
     }

@@ -10,7 +10,8 @@ use libc::{FILE, iovec};
 use super::driver_imports::watched;
 use super::start::REPORTS;
 use crate::evidence::assert_line::MOST_BYTES;
-use crate::preload::sys::guard;
+use crate::preload::arch::FloatRegister;
+use crate::preload::sys::{guard, interrupted};
 
 type Text = *const c_char;
 /// A `va_list` is passed by address, and is at most this large, on x86-64 and on Arm alike.
@@ -43,13 +44,13 @@ macro_rules! printing {
                 hear(to, || from_list(format, list));
             [__vdprintf_chk] (to: c_int, level: c_int, format: Text, list: *const Arguments) -> c_int,
                 hear(to, || from_list(format, list));
-            [fprintf] (to: *mut FILE, format: Text; $($word: usize,)* $($float: f64),*) -> c_int,
+            [fprintf] (to: *mut FILE, format: Text; $($word: usize,)* $($float: FloatRegister),*) -> c_int,
                 hear(descriptor(to), || from_words(format, [$($word),*]));
-            [__fprintf_chk] (to: *mut FILE, level: c_int, format: Text; $($word: usize,)* $($float: f64),*) -> c_int,
+            [__fprintf_chk] (to: *mut FILE, level: c_int, format: Text; $($word: usize,)* $($float: FloatRegister),*) -> c_int,
                 hear(descriptor(to), || from_words(format, [$($word),*]));
-            [dprintf] (to: c_int, format: Text; $($word: usize,)* $($float: f64),*) -> c_int,
+            [dprintf] (to: c_int, format: Text; $($word: usize,)* $($float: FloatRegister),*) -> c_int,
                 hear(to, || from_words(format, [$($word),*]));
-            [__dprintf_chk] (to: c_int, level: c_int, format: Text; $($word: usize,)* $($float: f64),*) -> c_int,
+            [__dprintf_chk] (to: c_int, level: c_int, format: Text; $($word: usize,)* $($float: FloatRegister),*) -> c_int,
                 hear(to, || from_words(format, [$($word),*]));
         }
 
@@ -85,7 +86,10 @@ fn takes_only_words(format: &[u8]) -> bool {
 }
 
 fn hear(descriptor: c_int, text: impl FnOnce() -> Vec<u8>) {
-    let is_wanted = descriptor == libc::STDERR_FILENO && guard::is_tracing();
+    // `write` is safe in a signal handler, and what follows allocates.
+    let is_wanted = descriptor == libc::STDERR_FILENO
+        && guard::is_tracing()
+        && !guard::keeping_errno(interrupted::is_in_signal_handler);
     if let Some(reports) = REPORTS.get().filter(|_| is_wanted) {
         guard::catching_with_errno(|| reports.listener.hear(&reports.state, &text()));
     }

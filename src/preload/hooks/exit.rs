@@ -88,9 +88,13 @@ fn own_state() -> Option<&'static Reports> {
 /// This thread may be one of the driver's, or be inside a call of our own, and others may be stuck
 /// behind it with our locks held. So a new thread writes the record, and is not waited for for ever.
 pub fn ended_by_driver(ending: Ending) {
+    // Even a thread's first entry into our code allocates.
+    if guard::keeping_errno(interrupted::is_in_signal_handler) {
+        guard::keeping_errno(own_state);
+        return;
+    }
     guard::catching_with_errno(|| {
-        let can_work = || guard::is_tracing() && !interrupted::is_in_signal_handler();
-        let reports = own_state().filter(|_| can_work() && core_dump::is_armed())?;
+        let reports = own_state().filter(|_| guard::is_tracing() && core_dump::is_armed())?;
         let (is_first, site) = (
             reports.driver_end.set(AtomicBool::new(false)).is_ok(),
             own_site(reports),

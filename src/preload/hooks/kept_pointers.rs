@@ -6,11 +6,14 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rustc_hash::FxHashMap;
 
 use super::table::HOOKS;
 use super::wrap;
+use crate::host::maps;
 use crate::preload::abi::hook::{FIRST_LETTERS, Hook, Layer};
 use crate::preload::abi::resolve;
 use crate::preload::model::gaps;
@@ -24,6 +27,7 @@ pub fn rebind(objects: &[Object]) {
         return;
     };
     let functions = hooked_functions(driver);
+    let maps = maps::of_this_process();
     let page_map = File::open("/proc/self/pagemap").ok();
     for object in objects.iter().filter(|it| !is_driver(it) && may_keep(it)) {
         for page in written_pages(object, page_map.as_ref()) {
@@ -34,14 +38,25 @@ pub fn rebind(objects: &[Object]) {
                 let Some(hook) = functions.get(&real).filter(|_| object.contains(slot)) else {
                     continue;
                 };
-                // SAFETY: the wrapper makes the same call, and the loader is kept away.
-                if !unsafe { object.store(slot, wrap::wrapper(hook, real)) } {
+                if !replace(&maps, slot, real, wrap::wrapper(hook, real)) {
                     let what = format!("{} was looked up before tracing began", hook.name);
                     gaps::note(what, hook.launches());
                 }
             }
         }
     }
+}
+
+/// False if the library has made its table read-only. A pointer that has just changed is left alone.
+fn replace(maps: &[u8], slot: usize, real: usize, wrapper: usize) -> bool {
+    let region = maps::regions(maps).find(|it| it.span.contains(&slot));
+    let is_writable = region.is_some_and(|it| it.rights.starts_with(b"rw"));
+    if is_writable {
+        // SAFETY: the word is aligned and writable, and the wrapper makes the same call.
+        let slot = unsafe { AtomicUsize::from_ptr(slot as *mut usize) };
+        let _ = slot.compare_exchange(real, wrapper, Release, Relaxed);
+    }
+    is_writable
 }
 
 /// By address. Where a linker has folded two forms into one, it is taken for the plain one.

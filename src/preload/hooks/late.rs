@@ -57,7 +57,7 @@ pub fn bind_c_library(object: Object, symbols: &Symbols) {
 
 /// Code that was loaded earlier is patched only at a moment when no other thread is on a
 /// processor or waiting for one. The instructions that are replaced make no system call, so a
-/// sleeping thread is not among them.
+/// sleeping thread is not among them. One may still wake while the patches are being written.
 fn other_threads_come_to_rest() -> bool {
     const PATIENCE: Duration = Duration::from_secs(2);
     static HAS_WAITED_IN_VAIN: AtomicBool = AtomicBool::new(false);
@@ -75,9 +75,11 @@ fn others_are_asleep() -> Option<bool> {
     let threads = std::fs::read_dir("/proc/self/task").ok()?.flatten();
     let mut others = threads.filter(|entry| entry.file_name() != *own);
     Some(others.all(|entry| {
-        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
-        // The state follows the thread's name, which is in brackets. An ended thread has neither.
-        let state = memchr::memrchr(b')', &stat).and_then(|end| stat.get(end + 2));
-        matches!(state, None | Some(b'S' | b'Z'))
+        match std::fs::read(entry.path().join("stat")) {
+            // The state follows the thread's name, which is in brackets.
+            Ok(stat) => memchr::memrchr(b')', &stat)
+                .is_some_and(|end| matches!(stat.get(end + 2), Some(b'S' | b'Z'))),
+            Err(error) => matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)),
+        }
     }))
 }

@@ -71,8 +71,8 @@ pub fn apply(
     }
     let protection = elf.code_protection();
     for (done, jump) in jumps.iter().enumerate() {
-        // SAFETY: the function is in a read and execute segment, and the caller of `watch` keeps
-        // other threads out of it.
+        // SAFETY: the function is in a read and execute segment, and the caller of `watch` found
+        // no other thread running it.
         match unsafe { pages::overwrite(jump.address, &jump.bytes, protection) } {
             Ok(()) => {}
             Err(error) if done == 0 => return Err(forbidden(error)),

@@ -181,24 +181,7 @@ impl<'a> Object<'a> {
     /// `target` must behave as the imported function, and no other thread may be changing the
     /// protection of this object.
     pub unsafe fn redirect(&self, import: &Import, target: usize) -> bool {
-        // SAFETY: on the caller's word.
-        unsafe { self.store(import.slot, target) }
-    }
-
-    /// Where its data lies.
-    pub fn writable(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
-        let is_data = |s: &&Elf64_Phdr| s.p_type == elf::PT_LOAD && s.p_flags & elf::PF_W != 0;
-        self.segments.iter().filter(is_data).map(|segment| {
-            let start = self.loaded(segment.p_vaddr as usize);
-            start..start + segment.p_memsz as usize
-        })
-    }
-
-    /// As [`Self::redirect`], for any aligned pointer to a function in the object's data.
-    ///
-    /// # Safety
-    /// As for [`Self::redirect`].
-    pub unsafe fn store(&self, slot: usize, target: usize) -> bool {
+        let slot = import.slot;
         if self
             .segment_with(elf::PT_LOAD, slot)
             .is_none_or(|s| s.p_flags & elf::PF_W == 0)
@@ -227,6 +210,15 @@ impl<'a> Object<'a> {
             protect(libc::PROT_READ);
         }
         true
+    }
+
+    /// Where its data lies.
+    pub fn writable(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let is_data = |s: &&Elf64_Phdr| s.p_type == elf::PT_LOAD && s.p_flags & elf::PF_W != 0;
+        self.segments.iter().filter(is_data).map(|segment| {
+            let start = self.loaded(segment.p_vaddr as usize);
+            start..start + segment.p_memsz as usize
+        })
     }
 }
 

@@ -56,6 +56,11 @@ pub fn cudatrace_library() -> &'static Path {
 /// The `python3` on our path may be a version manager's script, which needs the real home folder.
 pub(super) fn python() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        if arm::binary().is_some() {
+            return super::rig::part("torch2.11")
+                .expect("Python for Arm")
+                .join("bin/python");
+        }
         output_of(Command::new("python3").args(["-c", "import sys; print(sys.executable)"])).into()
     });
     &PATH

@@ -30,13 +30,15 @@ impl Source {
     }
 }
 
-/// The folder of an installed part.
+/// The folder of an installed part. Only PyTorch 2.11 and CUDA 13's runtime are there for Arm.
 pub fn part(name: &str) -> Option<PathBuf> {
     static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
         output_of(Command::new(repository().join("scripts/rig")).arg("--path")).into()
     });
     let name = &match name {
         "nvidia13" | "torch2.11" => arm::own(name),
+        "arm-tools" => name.into(),
+        _ if arm::binary().is_some() => return None,
         _ => name.into(),
     };
     if ROOT.join(format!("{name}.installed")).exists() {

@@ -23,6 +23,9 @@ pub const THUNK_BYTES: usize = 16;
 /// An argument of more than two words is passed by its address.
 pub const LARGE_ARGUMENTS_ARE_ON_THE_STACK: bool = false;
 
+/// As much of a floating-point register as a variadic argument fills. A `long double` takes it all.
+pub type FloatRegister = std::arch::aarch64::float64x2_t;
+
 #[inline(always)]
 pub fn ticks() -> u64 {
     let ticks;

@@ -16,6 +16,9 @@ pub const THUNK_BYTES: usize = 16;
 /// An argument of more than two words is copied there, behind the six words in registers.
 pub const LARGE_ARGUMENTS_ARE_ON_THE_STACK: bool = true;
 
+/// As much of a floating-point register as a variadic argument fills.
+pub type FloatRegister = f64;
+
 #[inline(always)]
 pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, which the system's clock uses too.

@@ -139,7 +139,7 @@ impl Caches {
             }
             own => self.under_waiting_thread(own.unwrap_or(tables::Node::ROOT)),
         };
-        StackId(stack, Origin::of_this_thread())
+        StackId(stack, running_node(thread, self.waiting.is_some()))
     }
 
     /// `thread` is the caller's state, or 0, and the interpreter is running.
@@ -252,8 +252,18 @@ pub fn current() -> PythonStack {
     let mut stack = resolve(waiting.map(StackId::of_waiting_thread).unwrap_or_default());
     let own = threads::own_stack(python, python.this_thread()).unwrap_or_default();
     stack.frames.extend(threads::describe(python, &own));
-    stack.origin = Origin::of_this_thread();
+    stack.origin = running_node(python.this_thread(), waiting.is_some());
     stack
+}
+
+/// Only a Python thread or an engine's worker runs nodes. No other is asked, because PyTorch's
+/// first answer on a thread waits for the loader's lock, whose holder may be waiting for the thread.
+#[inline(always)]
+fn running_node(thread_state: usize, is_worker: bool) -> Origin {
+    match thread_state != 0 || is_worker {
+        true => Origin::of_this_thread(),
+        false => Origin::default(),
+    }
 }
 
 /// Each thread that is running Python code, by its kernel id, oldest first.
