@@ -47,9 +47,24 @@ pub fn runs_on(target: Target, gpu: Capability) -> bool {
     match (target.suffix, target.kind) {
         (Suffix::Architecture, _) => built == gpu,
         (Suffix::None, CodeKind::Ptx) => built <= gpu,
-        _ if is_tegra(gpu) => built == gpu,
+        _ if is_tegra(gpu) || is_tegra(built) => built == gpu,
         _ => built.major() == gpu.major() && built <= gpu,
     }
+}
+
+pub const TEGRA_RULE: &str =
+    "NVIDIA does not promise that a Tegra GPU and any other can share machine code";
+
+/// Whether machine code would fit but for the rule on Tegra. It is known to run in some cases, as
+/// `sm_80` on Orin, so only the driver's refusal shows that it does not.
+pub fn is_unpromised(targets: &[Target], gpu: Capability) -> bool {
+    targets.iter().any(|&target| {
+        let built = target.capability;
+        (target.kind, target.suffix) == (CodeKind::Cubin, Suffix::None)
+            && built.major() == gpu.major()
+            && built < gpu
+            && !runs_on(target, gpu)
+    })
 }
 
 /// The GPUs of Jetson and Drive boards, on which NVIDIA promises only their own machine code.
@@ -128,6 +143,9 @@ mod tests {
             ("sm_75", 80, Fit::None),
             ("sm_80", 87, Fit::None),
             ("sm_87", 87, Fit::MachineCode),
+            ("sm_87", 89, Fit::None),
+            ("compute_87", 89, Fit::Ptx),
+            ("sm_120", 121, Fit::MachineCode),
             ("sm_70 compute_70", 120, Fit::Ptx),
             ("sm_70 compute_70", 75, Fit::MachineCode),
             ("compute_80", 75, Fit::None),
@@ -163,6 +181,21 @@ mod tests {
                 driver.parse().ok(),
             );
             assert_eq!(found, expected, "PTX {isa} on driver {driver}");
+        }
+    }
+
+    #[test]
+    fn only_an_earlier_cubin_of_the_generation_is_unpromised_and_only_with_tegra() {
+        for (list, gpu, expected) in [
+            ("sm_80", 87, true),
+            ("sm_87", 89, true),
+            ("sm_80", 86, false),
+            ("sm_75 sm_89", 87, false),
+            ("compute_80", 87, false),
+            ("sm_100a sm_100f", 101, false),
+        ] {
+            let found = is_unpromised(&targets(list), Capability(gpu));
+            assert_eq!(found, expected, "{list} on sm_{gpu}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the rules ask of a failure, and how they answer.
 
+use super::platform::Platform;
 use crate::cuda::{Capability, Version};
 use crate::trace::{
     Attribution, Cause, Certainty, Device, Diagnosis, Evidence, Failure, Kernel, Launch, Library,
@@ -73,6 +74,10 @@ impl<'a> Case<'a> {
             None if self.devices_are_alike() => self.trace.devices.first()?.capability,
             None => None,
         }
+    }
+
+    pub fn platform(&self) -> Platform {
+        Platform::of(&self.trace.machine, self.capability())
     }
 
     pub fn devices_are_alike(&self) -> bool {

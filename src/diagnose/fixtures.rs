@@ -69,6 +69,16 @@ impl Scene {
         self
     }
 
+    pub fn on_arm(mut self) -> Self {
+        self.trace.machine.processor = Some("aarch64".into());
+        self
+    }
+
+    pub fn on_jetson(mut self) -> Self {
+        self.trace.machine.tegra = true;
+        self.on_arm()
+    }
+
     /// NVML sees this many healthy GPUs.
     pub fn physical(mut self, count: u32) -> Self {
         let gpu = |index| PhysicalGpu {

@@ -1,6 +1,7 @@
 //! The GPU itself is at fault.
 
 use super::case::{Case, proven_if, verdict};
+use super::platform::Platform;
 use super::words;
 use crate::cuda::error::{
     self, ASSERT, ECC_UNCORRECTABLE, INVALID_DEVICE, LAUNCH_TIMEOUT, NO_DEVICE,
@@ -73,15 +74,21 @@ fn is_missing_gpu(case: &Case) -> bool {
 }
 
 fn blame_gpu(case: &Case, certainty: Certainty, summary: &str) -> Diagnosis {
+    let fix = match case.platform() {
+        Platform::Tegra => "reboot the board, and look for the GPU's errors in dmesg",
+        _ => "use another GPU, and show its administrator nvidia-smi -q and dmesg's Xid lines",
+    };
     verdict(Cause::Hardware, certainty, summary)
         .row("health", health(case))
-        .fix("use another GPU, and show its administrator nvidia-smi -q and dmesg's Xid lines")
+        .fix(fix)
 }
 
 /// What NVML says of the GPU that failed.
 pub fn health(case: &Case) -> String {
+    let machine = &case.trace.machine;
     match failing_gpu(case) {
-        None if case.trace.machine.gpus.is_none() => "not checked: NVML did not answer".into(),
+        None if machine.nvml_failed => format!("not checked: {}", case.platform().without_nvml()),
+        None if machine.gpus.is_none() => "not checked".into(),
         None => "not checked: NVML does not list this GPU".into(),
         Some(gpu) if gpu.lost => format!("NVML reports GPU {} as lost", gpu.index),
         Some(gpu) if ecc_errors(gpu) > 0 => format!(
@@ -180,5 +187,17 @@ mod tests {
         assert_eq!(lost(101, 1).ordinal(1).mask("0").cause(), OrdinalOutOfRange);
         assert_eq!(lost(100, 0).cause(), Hardware);
         assert_eq!(lost(100, 0).mask("-1").cause(), MaskInvalid);
+    }
+
+    #[test]
+    fn nvml_is_called_silent_only_if_it_was_asked() {
+        let health = |gpu, nvml_failed| {
+            let mut scene = Scene::launch(700, named("k")).gpus(1, gpu);
+            scene.trace.machine.nvml_failed = nvml_failed;
+            row(&scene.verdict(), "health")
+        };
+        assert_eq!(health(86, false), "not checked");
+        assert_eq!(health(86, true), "not checked: NVML did not answer");
+        assert!(health(87, true).contains("Jetson"));
     }
 }

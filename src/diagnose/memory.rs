@@ -11,6 +11,10 @@ const ALLOCATION_OVERHEAD: u64 = 256 << 20;
 /// More than a context, a module or a stream takes.
 const UNSIZED_NEED: u64 = 2 << 30;
 
+/// The driver counts the page cache as used, and nvidia-smi has no total for such a GPU.
+const LOOK_AT_THE_HOST: &str = "see in free -h what the host's processes and page cache hold, \
+    then stop some or drop the cache (sudo sysctl vm.drop_caches=3)";
+
 pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
     if case.code() != OUT_OF_MEMORY {
         return None;
@@ -26,17 +30,22 @@ pub fn out_of_memory(case: &Case) -> Option<Diagnosis> {
     } else if called(&["CtxRetain", "CtxCreate", "cudaSetDevice", "cudaInitDevice"]) {
         no_room_for_context(case, &memory)
     } else if memory.on_host || called(&["HostAlloc", "AllocHost", "MallocHost", "HostRegister"]) {
-        cannot_pin(&memory)
+        cannot_pin(case, &memory)
     } else if called(&["Managed"]) {
         no_managed_memory(&memory)
     } else if has_room(&memory) {
-        not_full(&memory)
+        not_full(case, &memory)
     } else {
         full(case, &memory)
     };
     let limit = memory.address_space_limit_bytes.map(words::bytes);
     let limit = limit.map(|limit| format!("ulimit -v allows {limit} of addresses"));
     Some(diagnosis.row_if("limit", limit))
+}
+
+/// As on Jetson and DGX Spark. Grace Hopper's GPU can reach the host's memory, but has its own.
+fn shares_host_memory(case: &Case) -> bool {
+    case.device().is_some_and(|it| it.integrated == Some(true))
 }
 
 /// CUDA reserves addresses for all the memory of the host and of every GPU, so a limit on them
@@ -59,21 +68,30 @@ fn cannot_start(memory: &MemoryUse) -> Diagnosis {
 fn no_room_for_context(case: &Case, memory: &MemoryUse) -> Diagnosis {
     let gpu = (case.failure.device).map_or("the GPU".into(), |it| format!("cuda:{it}"));
     let summary = format!("there was no room for a new context on {gpu}");
-    let fix = "look in nvidia-smi for the processes that fill this GPU, or use another";
+    let fix = match shares_host_memory(case) {
+        true => &format!("this GPU uses the host's memory: {LOOK_AT_THE_HOST}"),
+        false => "look in nvidia-smi for the processes that fill this GPU, or use another",
+    };
     likely(memory, summary, fix)
         .row_if("mask", ignored_mask(case))
         .wont_help("a smaller batch won't help: it failed before this context held anything")
 }
 
-fn cannot_pin(memory: &MemoryUse) -> Diagnosis {
+fn cannot_pin(case: &Case, memory: &MemoryUse) -> Diagnosis {
+    const PIN_LESS: &str = "pin less memory (fewer workers, less prefetching, pin_memory=False)";
     let summary = "host memory could not be pinned";
-    verdict(Cause::OutOfMemory, Certainty::Proven, summary)
+    let diagnosis = verdict(Cause::OutOfMemory, Certainty::Proven, summary)
         .row_if("asked", asked(memory))
-        .row_if("pinned", held(memory))
-        .fix(
-            "pin less memory (fewer workers, less prefetching, pin_memory=False), or give the job \
-             more RAM; WSL lets only part of it be pinned",
-        )
+        .row_if("pinned", held(memory));
+    if shares_host_memory(case) {
+        return diagnosis.fix(format!(
+            "{PIN_LESS}, or use less on the GPU, which shares that memory"
+        ));
+    }
+    diagnosis
+        .fix(format!(
+            "{PIN_LESS}, or give the job more RAM; WSL lets only part of it be pinned"
+        ))
         .wont_help("freeing GPU memory won't help: this is the host's")
 }
 
@@ -91,10 +109,17 @@ fn has_room(memory: &MemoryUse) -> bool {
     memory.free_bytes.is_some_and(|free| free >= need)
 }
 
-fn not_full(memory: &MemoryUse) -> Diagnosis {
+fn not_full(case: &Case, memory: &MemoryUse) -> Diagnosis {
     let summary = "CUDA was refused memory, although the GPU had room";
-    let fix = "look for a cap on this process (MPS, a shared or virtual GPU, a pool's size), a \
-               host that is out of memory, or another process whose use comes and goes";
+    let fix = match shares_host_memory(case) {
+        true => &format!(
+            "look for a cap on this process; as this GPU uses the host's memory, {LOOK_AT_THE_HOST}"
+        ),
+        false => {
+            "look for a cap on this process (MPS, a shared or virtual GPU, a pool's size), a \
+             host that is out of memory, or another process whose use comes and goes"
+        }
+    };
     likely(memory, summary, fix)
         .row_if("asked", asked(memory))
         .row_if("held", held(memory))
@@ -103,18 +128,23 @@ fn not_full(memory: &MemoryUse) -> Diagnosis {
 fn full(case: &Case, memory: &MemoryUse) -> Diagnosis {
     let is_measured = (memory.free_bytes)
         .is_some_and(|free| free < memory.asked_bytes.saturating_add(ALLOCATION_OVERHEAD));
-    let diagnosis = verdict(
-        Cause::OutOfMemory,
-        proven_if(is_measured),
-        "the GPU ran out of memory",
-    )
-    .row_if("asked", asked(memory))
-    .row_if("held", held(memory))
-    .row_if("mask", ignored_mask(case))
-    .fix(fix(memory))
-    .wont_help(
-        "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
-    );
+    let is_shared = shares_host_memory(case);
+    let (summary, wont_help) = match is_shared {
+        true => (
+            "the GPU ran out of memory, which it shares with the host",
+            "offloading to the CPU won't help: it is the same memory",
+        ),
+        false => (
+            "the GPU ran out of memory",
+            "reinstalling won't help: a cuBLAS, cuDNN or NCCL error that follows comes from this",
+        ),
+    };
+    let diagnosis = verdict(Cause::OutOfMemory, proven_if(is_measured), summary)
+        .row_if("asked", asked(memory))
+        .row_if("held", held(memory))
+        .row_if("mask", ignored_mask(case))
+        .fix(fix(memory, is_shared))
+        .wont_help(wont_help);
     match reserver(case, memory) {
         Some(reserver) => diagnosis
             .fix(format!(
@@ -168,7 +198,7 @@ fn asked(memory: &MemoryUse) -> Option<String> {
     )
 }
 
-fn fix(memory: &MemoryUse) -> String {
+fn fix(memory: &MemoryUse, is_shared: bool) -> String {
     if memory
         .total_bytes
         .is_some_and(|total| memory.asked_bytes > total)
@@ -177,16 +207,22 @@ fn fix(memory: &MemoryUse) -> String {
             .into();
     }
     if memory.asked_bytes == 0 && memory.free_bytes.is_none() {
-        return "use less memory, and see in nvidia-smi what else holds some".into();
+        return match is_shared {
+            true => format!("use less memory, or {LOOK_AT_THE_HOST}"),
+            false => "use less memory, and see in nvidia-smi what else holds some".into(),
+        };
     }
     let ours = (memory.live.iter()).fold(0u64, |sum, live| sum.saturating_add(live.bytes));
     if let (Some(free), Some(total)) = (memory.free_bytes, memory.total_bytes) {
         let elsewhere = total.saturating_sub(free).saturating_sub(ours);
         // A context and its code take some memory that no allocation accounts for.
         if elsewhere > total / 4 && free.saturating_add(elsewhere) >= memory.asked_bytes {
+            let look = match is_shared {
+                true => LOOK_AT_THE_HOST,
+                false => "look for other processes in nvidia-smi, or use another GPU",
+            };
             return format!(
-                "{} ({:.0}% of the GPU) is held outside the allocations seen here: look for other \
-                 processes in nvidia-smi, or use another GPU",
+                "{} ({:.0}% of the GPU) is held outside the allocations seen here: {look}",
                 words::bytes(elsewhere),
                 100.0 * elsewhere as f64 / total as f64
             );
@@ -308,5 +344,33 @@ mod tests {
         assert!(scene.verdict().summary.starts_with("CUDA could not start"));
         assert!(scene.verdict().fix.starts_with("lift the limit"));
         assert!(row(&scene.verdict(), "limit").contains("8.0 GiB"));
+    }
+
+    #[test]
+    fn a_gpu_that_uses_the_hosts_memory_gets_advice_about_the_host() {
+        let through = |api: &str| {
+            let mut scene = failed(2, 1);
+            scene.failure.api = api.into();
+            scene
+        };
+        let mut with_room = failed(2, 1);
+        with_room.failure.facts.memory.as_mut().unwrap().free_bytes = Some(9 << 30);
+        for (mut scene, with_its_own, when_shared) in [
+            (failed(2, 14), "reinstalling", "offloading to the CPU"),
+            (failed(2, 1), "nvidia-smi", "page cache"),
+            (with_room, "virtual GPU", "page cache"),
+            (Scene::call("cuEventCreate", 2), "nvidia-smi", "page cache"),
+            (through("cudaSetDevice"), "nvidia-smi", "page cache"),
+            (through("cudaHostAlloc"), "freeing GPU", "less on the GPU"),
+        ] {
+            // As on Grace Hopper.
+            scene.trace.devices[0].pageable_memory_access = Some(true);
+            for integrated in [false, true] {
+                scene.trace.devices[0].integrated = Some(integrated);
+                let text = format!("{:?}", scene.verdict());
+                let found = (text.contains(with_its_own), text.contains(when_shared));
+                assert_eq!(found, (!integrated, integrated), "{text}");
+            }
+        }
     }
 }

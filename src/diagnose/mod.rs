@@ -22,6 +22,7 @@ mod memory;
 mod ordinal;
 mod overflow;
 mod owner;
+pub(crate) mod platform;
 mod pointers;
 mod reservation;
 mod scheduler;

@@ -2,6 +2,7 @@
 
 use super::case::{Case, proven_if, verdict};
 use super::owner::{Kind, Owner, uses_pytorch};
+use super::platform::{self, Platform};
 use super::words;
 use crate::cuda::error::*;
 use crate::trace::{Cause, Certainty, Diagnosis, Driver};
@@ -98,6 +99,7 @@ pub fn no_driver(case: &Case) -> Option<Diagnosis> {
     }
     let machine = &case.trace.machine;
     let fix = match (machine.in_container, &machine.kernel_module) {
+        _ if case.platform() == Platform::Tegra => &platform::load_tegra_driver(machine),
         (true, _) if lacks_compute_capability(case) => {
             "start the container with compute in NVIDIA_DRIVER_CAPABILITIES, and the GPU passed in"
         }
@@ -134,6 +136,7 @@ fn nvml_sees_a_gpu(case: &Case) -> bool {
 
 fn kernel_module(case: &Case) -> String {
     match &case.trace.machine.kernel_module {
+        _ if case.platform() == Platform::Tegra => platform::TEGRA_MODULE.into(),
         Some(release) => format!("NVIDIA's kernel module {release} is loaded"),
         None => "no NVIDIA kernel module is visible".into(),
     }
@@ -149,15 +152,16 @@ pub fn driver_too_old(case: &Case) -> Option<Diagnosis> {
     }
     let driver = case.driver_version();
     let runtime = case.trace.runtime_versions.iter().max();
+    let upgrade = case.platform().driver();
     let (summary, install) = match (runtime, driver) {
         (Some(&runtime), Some(driver)) if runtime <= driver => return None,
         (Some(runtime), _) => (
             format!("the driver is too old for the CUDA {runtime} runtime"),
-            format!("install a driver that supports CUDA {runtime}"),
+            format!("install a {upgrade} that supports CUDA {runtime}"),
         ),
         (None, _) => (
             "the driver is too old for this program's CUDA runtime".into(),
-            "install a newer driver".into(),
+            format!("install a newer {upgrade}"),
         ),
     };
     // Several runtimes may be loaded, and a package whose own is old enough needs no other build.
@@ -209,26 +213,39 @@ pub fn driver_not_ready(case: &Case) -> Option<Diagnosis> {
     if !is_explained || !start_failed_with(case, result) {
         return None;
     }
-    let summary = match nodes {
-        Some(nodes) => format!("the driver is not ready: {}", nodes.what),
-        None => "the driver is not ready: nvidia_uvm is stuck, as after a suspend".into(),
+    let is_tegra = case.platform() == Platform::Tegra;
+    let (what, fix) = match nodes {
+        Some(nodes) => (nodes.what.as_str(), nodes.fix.clone()),
+        None if is_tegra => (
+            "it cannot reach the GPU",
+            platform::reach_tegra_gpu(&case.trace.machine),
+        ),
+        None => (
+            "nvidia_uvm is stuck, as after a suspend",
+            "stop the programs that use the GPU, and reload the module: sudo rmmod nvidia_uvm && \
+             sudo modprobe nvidia_uvm; failing that, look for NVRM lines in dmesg, and reboot"
+                .into(),
+        ),
     };
-    let fix = nodes.map_or(
-        "stop the programs that use the GPU, and reload the module: sudo rmmod nvidia_uvm && \
-         sudo modprobe nvidia_uvm; failing that, look for NVRM lines in dmesg, and reboot",
-        |nodes| &nodes.fix,
-    );
+    let wont_help = match is_tegra {
+        true => "a driver for desktops or servers won't help: a Jetson's comes with JetPack",
+        false => {
+            "reinstalling won't help, and nvidia-smi can look fine: only CUDA needs nvidia_uvm, \
+             which often has to be reloaded after a suspend"
+        }
+    };
+    let summary = format!("the driver is not ready: {what}");
     // Other results have other causes too, even where a node is missing.
     let certainty = proven_if(nodes.is_some() && result == UNKNOWN);
     Some(
         verdict(Cause::DriverNotReady, certainty, summary)
-            .row("init", format!("cuInit returned {} ({result})", description(result)))
+            .row(
+                "init",
+                format!("cuInit returned {} ({result})", description(result)),
+            )
             .row("module", kernel_module(case))
             .fix(fix)
-            .wont_help(
-                "reinstalling won't help, and nvidia-smi can look fine: only CUDA needs nvidia_uvm, \
-                 which often has to be reloaded after a suspend",
-            ),
+            .wont_help(wont_help),
     )
 }
 
@@ -244,6 +261,7 @@ pub fn no_device(case: &Case) -> Option<Diagnosis> {
             "MIG is on, so only its instances can be used: ask for one, create one with \
              nvidia-smi mig, or turn MIG off"
         }
+        _ if case.platform() == Platform::Tegra => &platform::reach_tegra_gpu(machine),
         Some(1..) => "check that this user may open /dev/nvidia*, and that the job was given a GPU",
         _ if machine.in_container => PASS_THE_GPU_IN,
         _ => "run where nvidia-smi lists a GPU: ask the scheduler for one, or pass it in",
@@ -395,5 +413,31 @@ mod tests {
         scene.trace.process.pid = 101;
         scene.trace.init.as_mut().unwrap().result = 3;
         assert_eq!(scene.cause(), Unknown);
+    }
+
+    #[test]
+    fn a_jetson_is_not_sent_after_the_parts_of_the_usual_driver() {
+        let mut absent = start(35);
+        (absent.trace.driver, absent.trace.init) = (None, None);
+        let mut contained = absent.clone();
+        contained.trace.machine.in_container = true;
+        let mut stuck = start(999);
+        stuck.trace.init.as_mut().unwrap().result = 999;
+        for (scene, usual, on_jetson) in [
+            (absent, "NVIDIA's driver", "nvidia-l4t-cuda"),
+            (contained, "--gpus all", "--runtime nvidia"),
+            (stuck, "nvidia_uvm", "group video"),
+            (start(100), "nvidia-smi", "group video"),
+            (start(35), "newer driver", "newer JetPack"),
+        ] {
+            assert!(scene.clone().on_arm().verdict().fix.contains(usual));
+            let verdict = scene.on_jetson().verdict();
+            let whole = format!("{verdict:?}");
+            assert!(verdict.fix.contains(on_jetson), "{whole}");
+            assert!(
+                !whole.contains(usual) && !whole.contains("no NVIDIA kernel"),
+                "{whole}"
+            );
+        }
     }
 }

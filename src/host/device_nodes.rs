@@ -7,12 +7,13 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cuda::error::{NO_DEVICE, NOT_INITIALIZED, OPERATING_SYSTEM, UNKNOWN};
+use crate::cuda::error::{NO_DEVICE, NOT_INITIALIZED, NOT_SUPPORTED, OPERATING_SYSTEM, UNKNOWN};
 
 const CONTROL: &str = "/dev/nvidiactl";
 const UNIFIED_MEMORY: &str = "/dev/nvidia-uvm";
-/// The drivers of WSL and Tegra have nodes of their own, and need none of the usual ones.
-const OTHER_PLATFORMS: [&str; 3] = ["/dev/dxg", "/dev/nvmap", "/etc/nv_tegra_release"];
+/// The driver of WSL needs none of the usual nodes.
+const WSL: &str = "/dev/dxg";
+const TEGRA_MEMORY: &str = "/dev/nvmap";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
@@ -41,13 +42,6 @@ pub fn fault(init_result: i32) -> Option<Fault> {
 
 fn fault_under(root: &Path, init_result: i32) -> Option<Fault> {
     let at = |path: &str| root.join(path.trim_start_matches('/'));
-    if !matches!(
-        init_result,
-        NOT_INITIALIZED | NO_DEVICE | OPERATING_SYSTEM | UNKNOWN
-    ) || OTHER_PLATFORMS.iter().any(|marker| at(marker).exists())
-    {
-        return None;
-    }
     let check = |node: &str| {
         let mut options = OpenOptions::new();
         options
@@ -61,6 +55,12 @@ fn fault_under(root: &Path, init_result: i32) -> Option<Fault> {
             errno => Fault::Broken { node, errno },
         })
     };
+    if super::tegra::is_board(root) {
+        return tegra_fault(init_result, check);
+    }
+    if !can_come_from_a_node(init_result) || at(WSL).exists() {
+        return None;
+    }
     let control = check(CONTROL);
     match control {
         Some(Fault::Denied { .. } | Fault::Broken { .. }) => return control,
@@ -79,6 +79,21 @@ fn fault_under(root: &Path, init_result: i32) -> Option<Fault> {
             faults?.into_iter().next().or_else(|| check("/dev/nvidia0"))
         }),
     }
+}
+
+fn can_come_from_a_node(init_result: i32) -> bool {
+    matches!(
+        init_result,
+        NOT_INITIALIZED | NO_DEVICE | OPERATING_SYSTEM | UNKNOWN
+    )
+}
+
+/// Each release of JetPack has other nodes, so a missing one proves nothing.
+fn tegra_fault(init_result: i32, check: impl Fn(&str) -> Option<Fault>) -> Option<Fault> {
+    if !can_come_from_a_node(init_result) && init_result != NOT_SUPPORTED {
+        return None;
+    }
+    check(TEGRA_MEMORY).filter(|fault| matches!(fault, Fault::Denied { .. }))
 }
 
 fn gpu_nodes(dev: &Path) -> Vec<String> {
@@ -120,6 +135,13 @@ impl fmt::Display for Fault {
 impl Fault {
     pub fn fix(&self, in_container: bool) -> String {
         let command = match self {
+            Self::Denied { node } if node == TEGRA_MEMORY => {
+                let how = match in_container {
+                    true => "docker run --group-add video",
+                    false => "log in again after joining it",
+                };
+                return format!("run in the group that owns {node}, usually video ({how})");
+            }
             Self::Denied { .. } if in_container => {
                 return "restart the container with the GPU passed in (docker run --gpus all), \
                         as a user who may open that node"
@@ -205,6 +227,8 @@ mod tests {
             ("", DRIVER_MISMATCH),
             ("dev/dxg", UNKNOWN),
             ("dev/nvmap", UNKNOWN),
+            ("dev/nvgpu/", UNKNOWN),
+            ("", NOT_SUPPORTED),
         ] {
             assert_eq!(
                 fault_with(files, init_result),
@@ -212,5 +236,17 @@ mod tests {
                 "{files} {init_result}"
             );
         }
+    }
+
+    #[test]
+    fn on_tegra_only_a_forbidden_node_is_a_fault() {
+        let denied = |node: &str| Some(Fault::Denied { node: node.into() });
+        let fault = tegra_fault(NOT_SUPPORTED, denied).unwrap();
+        assert!(fault.to_string().ends_with("open /dev/nvmap"));
+        assert!(fault.fix(true).contains("--group-add video"));
+        assert!(!fault.fix(false).contains("docker"));
+        assert_eq!(tegra_fault(DRIVER_MISMATCH, denied), None);
+        let missing = |node: &str| Some(Fault::Missing { node: node.into() });
+        assert_eq!(tegra_fault(UNKNOWN, missing), None);
     }
 }

@@ -212,6 +212,7 @@ impl Driver {
             max_grid: three(5),
             shared_bytes_per_block: limit(8),
             registers_per_block: limit(12),
+            integrated: attribute(18).map(|value| value != 0),
             pageable_memory_access: attribute(88).map(|value| value != 0),
             concurrent_managed_access: attribute(89).map(|value| value != 0),
             shared_bytes_per_block_opt_in: limit(97),

@@ -10,6 +10,7 @@ pub mod maps;
 #[allow(unsafe_code)]
 pub mod nvml;
 pub mod packages;
+mod tegra;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -37,11 +38,14 @@ pub fn machine() -> Machine {
         os: ["/etc/os-release", "/usr/lib/os-release"]
             .into_iter()
             .find_map(|path| os_name(&read(path)?)),
+        processor: Some(env::consts::ARCH.into()),
+        tegra: tegra::is_board(Path::new("/")),
         kernel_module: ["/sys/module/nvidia/version", "/proc/driver/nvidia/version"]
             .into_iter()
             .find_map(|path| module_release(&read(path)?)),
         in_container: in_container(),
         gpus: None,
+        nvml_failed: false,
     }
 }
 

@@ -20,6 +20,8 @@ records! {
         pub concurrent_managed_access: Option<bool>,
         /// Kernels can read ordinary host memory.
         pub pageable_memory_access: Option<bool>,
+        /// It has no memory of its own, and uses the host's.
+        pub integrated: Option<bool>,
     }
 
     pub struct Driver {
@@ -35,11 +37,17 @@ records! {
 
     pub struct Machine {
         pub os: Option<String>,
+        /// `x86_64` or `aarch64`.
+        pub processor: Option<String>,
+        /// It is a Tegra board, such as a Jetson.
+        pub tegra: bool,
         /// The release of NVIDIA's kernel module; absent when none is loaded.
         pub kernel_module: Option<String>,
         pub in_container: bool,
         /// Every GPU, whatever the mask. Absent when NVML was not asked or did not answer.
         pub gpus: Option<Vec<PhysicalGpu>>,
+        /// NVML was asked, and was absent or did not answer.
+        pub nvml_failed: bool,
     }
 
     /// A GPU as NVML sees it.

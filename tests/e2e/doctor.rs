@@ -133,6 +133,24 @@ fn a_package_is_judged_against_each_visible_gpu() {
 }
 
 #[test]
+fn on_a_jetson_a_package_fails_only_with_no_code_that_may_run() {
+    let orin = |fatbin| {
+        let sim = gpus(&[87]).driver_version(12040);
+        with_package(doctor(), "ops", "_C.so", library(&[fatbin])).sim(sim)
+    };
+    let other_gpu = "built-for-other-gpu";
+    assert_finds(orin("sm_80"), other_gpu, false, "That may run");
+    assert_finds(orin("sm_75"), other_gpu, true, "JetPack release");
+    assert_finds(orin("compute_80"), "ptx-too-new", true, "a JetPack for");
+    orin("sm_87")
+        .untraced()
+        .assert_success()
+        .assert_stdout_has("module   part of JetPack")
+        .assert_stdout_has("has code for sm_87\n")
+        .assert_stdout_has("found nothing that will fail\n");
+}
+
+#[test]
 fn nvidias_fatbins_for_other_gpus_raise_nothing() {
     let cublas = library(&["sm_90a", "sm_90a", "sm_75 sm_90"]);
     let job = with_package(doctor(), "nvidia_cublas", "libcublasLt.so.13", cublas);

@@ -33,7 +33,9 @@ fn the_status_says_whether_a_file_has_code_for_the_gpu() {
         ("sm_120", 0, "code in 1 of 3 fatbins, none in 2"),
         ("sm_90a", 0, "partial cover for sm_90:"),
         ("61", 1, "fails: no code for sm_61"),
-        ("87", 1, "Tegra"),
+        ("87", 1, "2  may run  sm_70 sm_80"),
+        ("87", 1, "1  no code  sm_70 compute_90"),
+        ("87", 1, "does not promise that a Tegra GPU"),
     ] {
         let run = inspect(&["--sm", gpu], file.clone());
         assert_eq!(run.assert_stdout_has(words).code(), status, "{run}");

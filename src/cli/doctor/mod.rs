@@ -31,6 +31,7 @@ use super::inspect::cover::{Cover, all_targets};
 use super::inspect::print::joined;
 use crate::cuda::error::{INVALID_DEVICE, NO_DEVICE, SUCCESS};
 use crate::cuda::{Capability, Target, Version};
+use crate::diagnose::platform::Platform;
 use crate::host;
 use crate::trace::{Cause, Device, Driver, Machine, PackageManager};
 use environment::Environment;
@@ -39,10 +40,16 @@ use probe::Probe;
 use python::Python;
 use support::Support;
 
-/// The GPUs of x86-64 machines, for saying what a package supports.
-const KNOWN_GPUS: [u32; 16] = [
-    30, 35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120,
-];
+/// The GPUs that such a machine can have, for saying what a package supports.
+fn known_gpus(platform: Platform) -> &'static [u32] {
+    match platform {
+        Platform::X86 => &[
+            30, 35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120,
+        ],
+        Platform::Arm => &[70, 75, 80, 86, 89, 90, 100, 103, 120, 121],
+        Platform::Tegra => &[53, 62, 72, 87, 110],
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,6 +71,8 @@ struct Checkup {
     findings: Vec<Finding>,
     driver: Option<Driver>,
     machine: Machine,
+    #[serde(skip)]
+    platform: Platform,
     mask: Option<String>,
     devices: Vec<VisibleDevice>,
     python: String,
@@ -170,8 +179,11 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
         .filter(|all| !all.is_empty());
     let machine = Machine {
         gpus: probe.nvml.clone(),
+        nvml_failed: probe.nvml.is_none() && probe.broke.is_none(),
         ..host::machine()
     };
+    let gpus = gpus_to_judge(&probe, all, &machine);
+    let platform = Platform::of(&machine, gpus.keys().next().copied());
 
     let mut findings = Vec::new();
     if probe.devices.is_empty() {
@@ -188,10 +200,9 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
     findings.extend(system::hardware(&machine));
 
     let version = probe.driver.as_ref().and_then(|driver| driver.cuda_version);
-    let gpus = gpus_to_judge(&probe, all, &machine);
     findings.extend(variants::choose(&mut environment));
     findings.extend(imports::check(&environment));
-    findings.extend(packages::check(&environment, &gpus, version));
+    findings.extend(packages::check(&environment, &gpus, version, platform));
     findings.sort_by_key(|finding| !finding.will_fail);
 
     Ok(Checkup {
@@ -200,11 +211,12 @@ fn check(arguments: &Arguments) -> Result<Checkup, String> {
         devices: visible_devices(&probe.devices, all.unwrap_or_default()),
         driver: probe.driver,
         machine: without_uuids(machine),
+        platform,
         mask,
         python: python.to_string_lossy().into(),
         packages: (environment.packages.iter())
             .filter(|it| it.has_kernels() || it.runtime_major().is_some())
-            .map(|it| package_report(it, &gpus, version))
+            .map(|it| package_report(it, &gpus, version, platform))
             .collect(),
         not_checked: environment.unreadable,
     })
@@ -264,9 +276,10 @@ fn package_report(
     installed: &Installed,
     gpus: &BTreeMap<Capability, String>,
     driver: Option<Version>,
+    platform: Platform,
 ) -> PackageReport {
     let known_with = |wanted| {
-        (KNOWN_GPUS.map(Capability).into_iter())
+        (known_gpus(platform).iter().copied().map(Capability))
             .filter(|&gpu| Cover::of(installed.groups(), gpu, None).running() > 0)
             .filter(|&gpu| installed.support(gpu, None).0 == wanted)
             .collect()

@@ -6,10 +6,11 @@ use super::Finding;
 use super::environment::Environment;
 use super::installed::{Installed, Library};
 use super::support::Support;
-use crate::cli::inspect::cover::{Cover, all_targets};
+use crate::cli::inspect::cover::{Cover, all_targets, is_unpromised};
 use crate::cli::inspect::print::joined;
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::{Capability, NVIDIA_LIBRARIES, Version};
+use crate::diagnose::platform::{self, Platform};
 use crate::diagnose::words::list;
 use crate::report::text::counted;
 use crate::trace::{Cause, FatbinGroup};
@@ -36,6 +37,7 @@ pub fn check(
     environment: &Environment,
     gpus: &BTreeMap<Capability, String>,
     driver: Option<Version>,
+    platform: Platform,
 ) -> Vec<Finding> {
     let packages = environment.frameworks_first();
     let mut misfits: Vec<Misfit> = Vec::new();
@@ -85,8 +87,10 @@ pub fn check(
     {
         too_new.retain(|it| it.name != old.name && !environment.are_related(it, old));
     }
-    let for_driver = driver.and_then(|driver| on_driver(&too_new, environment, driver));
-    let for_gpus = misfits.iter().map(|it| it.finding(environment, driver));
+    let for_driver = driver.and_then(|driver| on_driver(&too_new, environment, driver, platform));
+    let for_gpus = misfits
+        .iter()
+        .map(|it| it.finding(environment, driver, platform));
     for_driver.into_iter().chain(for_gpus).collect()
 }
 
@@ -108,13 +112,16 @@ impl<'a> Misfit<'a> {
         let largest = missing.first()?;
         let targets = all_targets(missing.iter().copied());
         let no_code = format!("no code for {gpu}");
+        let may_run = is_unpromised(largest, gpu, driver);
         let (cause, lack) = match (fit(largest), largest.ptx_version, driver) {
+            _ if may_run => (Cause::BuiltForOtherGpu, no_code),
             (Fit::PtxTooNew, Some(isa), Some(driver)) => (
                 Cause::PtxTooNew,
                 format!(
                     "only PTX {isa} for {gpu}, which a driver for CUDA {driver} cannot compile,"
                 ),
             ),
+            _ if platform::takes_jetpack_builds(gpu) => (Cause::BuiltForOtherGpu, no_code),
             _ if targets.iter().all(|it| it.capability < gpu) => (Cause::GpuTooNew, no_code),
             _ if targets.iter().all(|it| it.capability > gpu) => (Cause::GpuTooOld, no_code),
             _ => (Cause::BuiltForOtherGpu, no_code),
@@ -125,6 +132,10 @@ impl<'a> Misfit<'a> {
                 ". Code is also missing from {}",
                 counted(count, "more file")
             ),
+        };
+        let doubt = match may_run {
+            true => format!(". That may run, but {}", compat::TEGRA_RULE),
+            false => String::new(),
         };
         let built_for = match missing.len() {
             1 => "built for",
@@ -139,7 +150,7 @@ impl<'a> Misfit<'a> {
             will_fail: support == Support::Fails,
             cause,
             facts: format!(
-                "{} has {lack} in {} of {} ({built_for} {}){others}",
+                "{} has {lack} in {} of {} ({built_for} {}){doubt}{others}",
                 library.file_name(),
                 cover.missing(),
                 counted(cover.total(), "fatbin"),
@@ -173,12 +184,17 @@ impl<'a> Misfit<'a> {
         }
     }
 
-    fn finding(&self, environment: &Environment, driver: Option<Version>) -> Finding {
+    fn finding(
+        &self,
+        environment: &Environment,
+        driver: Option<Version>,
+        platform: Platform,
+    ) -> Finding {
         let (title, gpus) = (
             environment.title(self.package),
             self.gpu_names.join(" and "),
         );
-        let (mut facts, fix) = (self.facts.clone(), self.fix(environment, driver));
+        let (mut facts, fix) = (self.facts.clone(), self.fix(environment, driver, platform));
         if !self.also.is_empty() {
             let also = list(self.also.iter().map(|it| it.title()), 8);
             facts += &format!(". What goes with it lacks code too: {also}");
@@ -197,11 +213,17 @@ impl<'a> Misfit<'a> {
         )
     }
 
-    fn fix(&self, environment: &Environment, driver: Option<Version>) -> String {
+    fn fix(
+        &self,
+        environment: &Environment,
+        driver: Option<Version>,
+        platform: Platform,
+    ) -> String {
         let (name, gpu) = (&self.package.name, self.gpu);
         if self.cause == Cause::PtxTooNew {
-            let needed = (self.needs_driver).map_or("a newer driver".into(), |cuda| {
-                format!("a driver for CUDA {cuda} or later")
+            let upgrade = platform.driver();
+            let needed = (self.needs_driver).map_or(format!("a newer {upgrade}"), |cuda| {
+                format!("a {upgrade} for CUDA {cuda} or later")
             });
             return format!("install {needed}, or a build of {name} with machine code for {gpu}");
         }
@@ -219,8 +241,11 @@ impl<'a> Misfit<'a> {
         let mut fix = format!("install {build} of {name} with code for {gpu}");
         fix.extend(toolkit.map(|(cuda, side)| format!(", made with CUDA {cuda} or {side}")));
 
-        if self.library.is_core()
-            && let Some(same_release) = other_torch_build(self.package, environment, gpu, driver)
+        if platform::takes_jetpack_builds(gpu) {
+            fix = platform::install_jetpack_build(name, gpu);
+        } else if self.library.is_core()
+            && let Some(same_release) =
+                other_torch_build(self.package, environment, gpu, driver, platform)
         {
             return format!("{fix}: {same_release}");
         }
@@ -231,6 +256,10 @@ impl<'a> Misfit<'a> {
             .upgrade(&replaced)
             .filter(|_| self.cause == Cause::GpuTooNew);
         if is_ready_built {
+            let note = platform
+                .scarce_builds(gpu)
+                .filter(|_| self.library.is_core());
+            fix.extend(note.map(|note| format!(" ({note})")));
             fix.extend(upgrade.map(|command| format!(": {command}")));
             return fix;
         }
@@ -255,13 +284,17 @@ fn other_torch_build(
     environment: &Environment,
     gpu: Capability,
     driver: Option<Version>,
+    platform: Platform,
 ) -> Option<String> {
     let version = &package
         .package
         .as_ref()
         .filter(|it| it.name == "torch")?
         .version;
-    let cuda = environment.torch.as_ref()?.build_for(gpu, driver)?;
+    let cuda = environment
+        .torch
+        .as_ref()?
+        .build_for(gpu, driver, platform)?;
     Some(format!(
         "torch=={}+cu{}{} has it, and pytorch.org/get-started gives the command for CUDA {cuda}",
         version.split('+').next()?,
@@ -275,6 +308,7 @@ fn on_driver(
     affected: &[&Installed],
     environment: &Environment,
     driver: Version,
+    platform: Platform,
 ) -> Option<Finding> {
     let needed = affected.iter().filter_map(|it| it.runtime_major()).max()?;
     let came_with_another = |package: &&Installed| {
@@ -291,7 +325,8 @@ fn on_driver(
         joined(chosen.iter().map(|it| environment.title(it)), ", ")
     );
     let fix = format!(
-        "install a driver for CUDA {needed}.0 or later, or a build of {} for CUDA {}",
+        "install a {} for CUDA {needed}.0 or later, or a build of {} for CUDA {}",
+        platform.driver(),
         joined(chosen.iter().map(|it| &it.name), " and "),
         driver.major
     );

@@ -1,15 +1,20 @@
 //! A check-up as text, with the problems last so that they stay on the screen.
 
 use super::support::Support;
-use super::{Checkup, Finding, KNOWN_GPUS, PackageReport, VisibleDevice};
+use super::{Checkup, Finding, PackageReport, VisibleDevice, known_gpus};
 use crate::cli::inspect::print::{BAD, GOOD, WARNING, joined};
 use crate::cuda::Capability;
 use crate::cuda::mask::VARIABLE;
+use crate::diagnose::platform::{Platform, TEGRA_MODULE};
 use crate::report::text::{counted, inert};
 use crate::trace::Driver;
 
 pub fn text(checkup: &Checkup) -> String {
-    let module = checkup.machine.kernel_module.as_deref();
+    let platform = checkup.platform;
+    let module = match platform {
+        Platform::Tegra => Some(TEGRA_MODULE),
+        _ => checkup.machine.kernel_module.as_deref(),
+    };
     let mut rows = vec![
         (
             "driver",
@@ -30,14 +35,22 @@ pub fn text(checkup: &Checkup) -> String {
     rows.extend(checkup.devices.iter().map(|it| ("device", device(it))));
     if checkup.devices.is_empty() {
         rows.push(("device", "none visible".into()));
-    } else if checkup.machine.gpus.is_none() {
-        rows.push(("health", "not checked, as NVML did not answer".into()));
+    } else if checkup.machine.nvml_failed {
+        rows.push((
+            "health",
+            format!("not checked, as {}", platform.without_nvml()),
+        ));
     }
     rows.push(("python", checkup.python.clone()));
     if checkup.packages.is_empty() && checkup.not_checked.is_empty() {
         rows.push(("package", "none with CUDA code".into()));
     }
-    rows.extend(checkup.packages.iter().map(|it| ("package", package(it))));
+    rows.extend(
+        checkup
+            .packages
+            .iter()
+            .map(|it| ("package", package(it, platform))),
+    );
     rows.extend(
         checkup
             .not_checked
@@ -82,7 +95,8 @@ fn device(device: &VisibleDevice) -> String {
     joined(parts.into_iter().flatten(), ", ")
 }
 
-fn package(package: &PackageReport) -> String {
+fn package(package: &PackageReport, platform: Platform) -> String {
+    let ranges = |gpus| ranges(gpus, known_gpus(platform));
     let mut parts = Vec::new();
     parts.extend(
         package
@@ -119,10 +133,9 @@ fn package(package: &PackageReport) -> String {
 }
 
 /// Writes neighbours among the known GPUs as `sm_50 to sm_75`.
-fn ranges(gpus: &[Capability]) -> String {
-    let neighbours = |one: &Capability, next: &Capability| {
-        KNOWN_GPUS.windows(2).any(|pair| pair == [one.0, next.0])
-    };
+fn ranges(gpus: &[Capability], known: &[u32]) -> String {
+    let neighbours =
+        |one: &Capability, next: &Capability| known.windows(2).any(|pair| pair == [one.0, next.0]);
     let ranges = gpus.chunk_by(neighbours).map(|range| match range {
         [first, _, .., last] => format!("{first} to {last}"),
         few => joined(few, ", "),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::installed::{Installed, Library};
-use crate::cli::inspect::cover::Cover;
+use crate::cli::inspect::cover::{Cover, is_unpromised};
 use crate::cuda::{Capability, NVIDIA_LIBRARIES, Version};
 use crate::trace::FatbinGroup;
 
@@ -19,7 +19,8 @@ const OPTIONAL_LIBRARIES: [&str; 4] = ["libcusparseLt", "libcufile", "libcutenso
 #[serde(rename_all = "kebab-case")]
 pub enum Support {
     Runs,
-    /// Some of its kernels have no code for the GPU, and it may never use them there.
+    /// Some of its kernels have no code for the GPU, and it may never use them there. Or they have
+    /// code that may run, which NVIDIA does not promise.
     Partly,
     Fails,
 }
@@ -27,6 +28,7 @@ pub enum Support {
 impl Library {
     fn support(&self, gpu: Capability, driver: Option<Version>) -> Support {
         let cover = Cover::of(&self.groups, gpu, driver);
+        let may_run = |group: &FatbinGroup| is_unpromised(group, gpu, driver);
         // A framework builds its kernels for one list of several generations. The small or narrow
         // groups beside them come from NVIDIA's static libraries.
         let lacks_own_kernels = |group: &FatbinGroup| {
@@ -40,8 +42,14 @@ impl Library {
                 && Cover::of([group], gpu, driver).running() == 0
         };
         let is_core = self.is_core();
-        if cover.running() == 0 || (is_core && self.groups.iter().any(lacks_own_kernels)) {
+        let lacking: Vec<_> = (self.groups.iter())
+            .filter(|it| is_core && lacks_own_kernels(it))
+            .collect();
+        let has_nothing = cover.running() == 0 && !self.groups.iter().any(may_run);
+        if has_nothing || !lacking.iter().all(|group| may_run(group)) {
             Support::Fails
+        } else if cover.running() == 0 || !lacking.is_empty() {
+            Support::Partly
         } else if cover.missing() == 0 || is_core || self.is_among(&NVIDIA_LIBRARIES) {
             Support::Runs
         } else {
@@ -130,6 +138,9 @@ mod tests {
         for (libraries, gpu, expected) in [
             (&[torch][..], 70, Support::Runs),
             (&[torch], 35, Support::Fails),
+            (&[torch], 72, Support::Partly),
+            (&[torch], 87, Support::Fails),
+            (&["_ext.so; 9 sm_80"], 87, Support::Partly),
             (&[torch, "helper.so; 1 compute_50"], 86, Support::Fails),
             (
                 &["libcublasLt.so.13; 868 sm_90a; 63 sm_75 sm_80"],

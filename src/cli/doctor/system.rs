@@ -3,9 +3,11 @@
 use super::Finding;
 use super::probe::{Breakdown, Probe};
 use crate::cuda::error::{
-    self, COMPAT_NOT_SUPPORTED, DRIVER_MISMATCH, NO_DEVICE, STUB_LIBRARY, SUCCESS,
+    self, COMPAT_NOT_SUPPORTED, DRIVER_MISMATCH, NO_DEVICE, NOT_SUPPORTED, STUB_LIBRARY, SUCCESS,
+    UNKNOWN,
 };
 use crate::cuda::mask::{self, Entry, Mask, VARIABLE};
+use crate::diagnose::platform;
 use crate::report::text::counted;
 use crate::trace::{Cause, Device, Machine};
 
@@ -62,6 +64,11 @@ pub fn driver(probe: &Probe, machine: &Machine) -> Option<Finding> {
                 },
             )
         }
+        (.., Some(code @ (NOT_SUPPORTED | UNKNOWN))) if machine.tegra => (
+            Cause::DriverNotReady,
+            format!("cuInit fails with {} ({code})", error::name(code, "cuInit")),
+            platform::reach_tegra_gpu(machine),
+        ),
         (.., Some(code)) => (
             Cause::Unknown,
             format!("cuInit fails with {} ({code})", error::name(code, "cuInit")),
@@ -75,6 +82,7 @@ pub fn driver(probe: &Probe, machine: &Machine) -> Option<Finding> {
 
 fn no_driver_fix(why: &str, machine: &Machine) -> String {
     match &machine.kernel_module {
+        _ if machine.tegra => platform::load_tegra_driver(machine),
         _ if !why.starts_with("libcuda.so.1: cannot open") => {
             "remove that file, or reinstall the driver that it belongs to".into()
         }
@@ -88,6 +96,7 @@ fn no_driver_fix(why: &str, machine: &Machine) -> String {
 
 fn no_device_fix(machine: &Machine) -> String {
     match machine.kernel_module {
+        _ if machine.tegra => return platform::reach_tegra_gpu(machine),
         _ if machine.in_container => PASS_GPU_IN,
         None => "load the kernel module (modprobe nvidia) or, on a cluster, run on a node with a GPU",
         Some(_) => "on a cluster, ask the scheduler for a GPU. Otherwise check the permissions of /dev/nvidia*",
@@ -177,4 +186,34 @@ pub fn hardware(machine: &Machine) -> impl Iterator<Item = Finding> {
             "use another GPU, and have this one reset and checked".into(),
         ))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jetson_is_not_sent_after_the_parts_of_the_usual_driver() {
+        let absent = Some("libcuda.so.1: cannot open shared object file");
+        for (load_error, init, usual, on_jetson) in [
+            (absent, None, "NVIDIA's driver", "nvidia-l4t-cuda"),
+            (None, Some(NO_DEVICE), "modprobe nvidia", "group video"),
+            (None, Some(UNKNOWN), "nvidia-smi", "group video"),
+        ] {
+            let probe = Probe {
+                load_error: load_error.map(String::from),
+                init,
+                ..Probe::default()
+            };
+            for tegra in [false, true] {
+                let machine = Machine {
+                    tegra,
+                    ..Machine::default()
+                };
+                let fix = driver(&probe, &machine).unwrap().fix;
+                let found = (fix.contains(usual), fix.contains(on_jetson));
+                assert_eq!(found, (!tegra, tegra), "{fix}");
+            }
+        }
+    }
 }

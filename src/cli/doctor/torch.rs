@@ -3,7 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cuda::{Capability, Version};
+use crate::cuda::{Capability, Version, compat};
+use crate::diagnose::platform::Platform;
 use crate::host::packages::read;
 
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
@@ -51,27 +52,65 @@ impl Torch {
     }
 
     /// The newest CUDA for which this same release has a build that runs on `gpu` and `driver`.
-    pub fn build_for(&self, gpu: Capability, driver: Option<Version>) -> Option<Version> {
+    pub fn build_for(
+        &self,
+        gpu: Capability,
+        driver: Option<Version>,
+        platform: Platform,
+    ) -> Option<Version> {
         let text = source(&self.folder, "cuda/__init__.py");
-        let (_, table) = text.split_once("\nPYTORCH_RELEASES_CODE_CC")?;
-        let row = |line: &str| {
-            let (cuda, gpus) = line.split_once(':')?;
-            let mut gpus = gpus
-                .split([',', '{', '}'])
-                .flat_map(|it| it.trim().parse::<Capability>());
-            let fits = gpus.any(|built| built.major() == gpu.major() && built <= gpu);
-            cuda.trim()
-                .trim_matches('"')
-                .parse::<Version>()
-                .ok()
-                .filter(|_| fits)
+        (builds_with(&text, gpu, platform).into_iter())
+            .filter(|cuda| driver.is_none_or(|driver| cuda.major <= driver.major))
+            .filter(|&cuda| Some(cuda) != self.cuda)
+            .max()
+    }
+}
+
+/// Later releases list each build's GPUs by processor. A single list is that of x86-64.
+fn builds_with(source: &str, gpu: Capability, platform: Platform) -> Vec<Version> {
+    let (_, table) = source
+        .split_once("\nPYTORCH_RELEASES_CODE_CC")
+        .unwrap_or_default();
+    let rows = table.lines().take_while(|line| *line != "}");
+    let (mut builds, mut cuda) = (Vec::new(), None);
+    for (key, gpus) in rows.filter_map(|row| row.split_once(':')) {
+        let key = key.trim().trim_matches('"');
+        let version = key.parse::<Version>().ok();
+        cuda = version.or(cuda);
+        let is_for_here = match platform {
+            Platform::X86 => version.is_some() || key == "x86_64",
+            Platform::Arm | Platform::Tegra => key == "aarch64",
         };
-        (table
-            .lines()
-            .take_while(|line| *line != "}")
-            .filter_map(row))
-        .filter(|cuda| driver.is_none_or(|driver| cuda.major <= driver.major))
-        .filter(|&cuda| Some(cuda) != self.cuda)
-        .max()
+        let mut targets =
+            (gpus.split([',', '{', '}'])).flat_map(|it| format!("sm_{}", it.trim()).parse());
+        if is_for_here && targets.any(|target| compat::runs_on(target, gpu)) {
+            builds.extend(cuda);
+        }
+    }
+    builds
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_builds_for_this_processor_count() {
+        let single = "\"12.6\": {50, 80},\n\"13.0\": {75, 80},";
+        let by_processor = "\"12.6\": {\n\"x86_64\": {50, 80},\n\"aarch64\": {80},\n  },\n\
+                            \"13.0\": {\n\"x86_64\": {80},\n\"aarch64\": {80, 120},\n  },";
+        for (rows, gpu, platform, expected) in [
+            (single, 52, Platform::X86, &["12.6"][..]),
+            (single, 80, Platform::Arm, &[]),
+            (by_processor, 86, Platform::X86, &["12.6", "13.0"]),
+            (by_processor, 120, Platform::X86, &[]),
+            (by_processor, 121, Platform::Arm, &["13.0"]),
+            (by_processor, 87, Platform::Tegra, &[]),
+        ] {
+            let source = format!("\nPYTORCH_RELEASES_CODE_CC: dict = {{\n{rows}\n}}\n");
+            let found = builds_with(&source, Capability(gpu), platform);
+            let found = Vec::from_iter(found.iter().map(Version::to_string));
+            assert_eq!(found, expected, "sm_{gpu} on {platform:?}");
+        }
     }
 }

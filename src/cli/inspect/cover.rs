@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::cuda::compat::{Fit, fit};
+use crate::cuda::compat::{self, Fit, fit};
 use crate::cuda::{Capability, Target, Version};
 use crate::trace::FatbinGroup;
 
@@ -43,6 +43,12 @@ impl Cover {
     pub fn total(self) -> u64 {
         self.running() + self.missing()
     }
+}
+
+/// Whether all that the group has for `gpu` is code that may run without NVIDIA's promise.
+pub fn is_unpromised(group: &FatbinGroup, gpu: Capability, driver: Option<Version>) -> bool {
+    !fit(&group.targets, group.ptx_version, gpu, driver).runs()
+        && compat::is_unpromised(&group.targets, gpu)
 }
 
 /// Ascending.

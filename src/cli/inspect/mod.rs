@@ -88,6 +88,9 @@ struct GroupReport {
     /// The oldest CUDA whose driver compiles that PTX.
     ptx_needs_cuda: Option<Version>,
     fit: Option<Fit>,
+    /// It does not fit, but has machine code that may run although NVIDIA does not promise it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unpromised: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -210,6 +213,7 @@ fn file_report(place: Place, contents: &Contents, gpu: Option<Capability>) -> Fi
 fn group_reports(groups: &Groups, gpu: Option<Capability>) -> Vec<GroupReport> {
     (groups.to_vec().into_iter())
         .map(|group| GroupReport {
+            unpromised: gpu.is_some_and(|gpu| cover::is_unpromised(&group, gpu, None)),
             fit: gpu.map(|gpu| compat::fit(&group.targets, group.ptx_version, gpu, None)),
             ptx_needs_cuda: group.ptx_version.and_then(compat::toolkit_for_ptx),
             count: group.count,

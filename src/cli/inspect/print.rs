@@ -90,13 +90,10 @@ fn file(file: &FileReport, gpu: Option<Capability>) -> String {
     }
     if let (Some(gpu), Some(judged), Some(cover)) = (gpu, file.verdict, file.cover) {
         lines.push(format!("  {}", verdict(judged, cover, gpu, file.optional)));
-        let same_generation = file
-            .targets
-            .iter()
-            .any(|it| it.capability.major() == gpu.major());
-        if judged == Verdict::NoCode && compat::is_tegra(gpu) && same_generation {
+        if file.groups.iter().any(|group| group.unpromised) {
             lines.push(format!(
-                "  {gpu} is a Tegra GPU, where only its own machine code is promised to run"
+                "  \"may run\" is counted as no code: {}",
+                compat::TEGRA_RULE
             ));
         }
     }
@@ -106,6 +103,7 @@ fn file(file: &FileReport, gpu: Option<Capability>) -> String {
 fn group(group: &GroupReport) -> String {
     let fit = match group.fit {
         None => String::new(),
+        _ if group.unpromised => format!("{WARNING}may run{WARNING:#}  "),
         Some(Fit::MachineCode) => format!("{GOOD}runs{GOOD:#}     "),
         Some(Fit::Ptx) => format!("{GOOD}via PTX{GOOD:#}  "),
         Some(Fit::PtxTooNew | Fit::None) => format!("{BAD}no code{BAD:#}  "),

@@ -6,7 +6,7 @@ mod tests;
 
 use super::case::{Case, MASK, proven_if, verdict};
 use super::owner::{Kind, Owner, framework_toolkit};
-use super::words;
+use super::{platform, words};
 use crate::cuda::compat::{self, Fit};
 use crate::cuda::error::*;
 use crate::cuda::{Capability, Suffix, Target, Version, mask};
@@ -94,9 +94,10 @@ pub fn ptx_too_new(case: &Case) -> Option<Diagnosis> {
     let needed = (language.and_then(compat::toolkit_for_ptx))
         .filter(|&needed| Some(needed) > case.driver_version());
 
+    let upgrade = case.platform().driver();
     let mut fix = match needed {
-        Some(needed) => format!("install a driver that supports CUDA {needed} or later"),
-        None => "install a newer driver".into(),
+        Some(needed) => format!("install a {upgrade} that supports CUDA {needed} or later"),
+        None => format!("install a newer {upgrade}"),
     };
     let newer_driver = fix.clone();
     // By its version this driver reads the language, so an older build is not the answer.
@@ -142,12 +143,19 @@ pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
     let mismatch = Mismatch::of(case).filter(|_| SYMPTOMS.contains(&case.code()))?;
     let Mismatch { gpu, targets, .. } = mismatch;
     let driver_said_so = case.code() == NO_KERNEL_IMAGE;
-    if mismatch.fit != Fit::None {
+    let is_unpromised = compat::is_unpromised(targets, gpu);
+    // Such code may well run, so it is blamed only for an error that is about code.
+    let may_have_run = is_unpromised && matches!(case.code(), SUCCESS | INVALID_HANDLE);
+    if mismatch.fit != Fit::None || may_have_run {
         return None;
     }
     let certainty = proven_if(driver_said_so && !mismatch.kernel.targets.is_empty());
     let working = working_neighbour(case, &mismatch);
-    let is_special = working.is_some() || mismatch.is_for_one_gpu();
+    // For these, neither a newer nor an older release is the answer.
+    let is_special = working.is_some()
+        || mismatch.is_for_one_gpu()
+        || is_unpromised
+        || platform::takes_jetpack_builds(gpu);
     let diagnosis = if !is_special && targets.iter().all(|target| target.capability < gpu) {
         too_new(case, &mismatch, certainty)
     } else if !is_special && targets.iter().all(|target| target.capability > gpu) {
@@ -156,6 +164,10 @@ pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
         other_gpu(case, &mismatch, certainty, working)
     };
     let mut diagnosis = compiled::for_gpu(diagnosis, case, gpu);
+    let is_installed = mismatch.owner.is_framework() && case.failure.facts.compiler.is_none();
+    if is_installed && let Some(note) = case.platform().scarce_builds(gpu) {
+        diagnosis.fix += &format!("; {note}");
+    }
     // A workstation's display card can come before the GPU that was meant.
     let suits = |device: &&Device| {
         let fit = |gpu| compat::fit(targets, mismatch.ptx_version, gpu, case.driver_version());
@@ -170,6 +182,7 @@ pub fn no_code_for_gpu(case: &Case) -> Option<Diagnosis> {
     Some(
         diagnosis
             .row("has", mismatch.has(case))
+            .row_if("tegra", is_unpromised.then_some(compat::TEGRA_RULE))
             .row_if("compiler", case.compiler_message()),
     )
 }
@@ -276,6 +289,14 @@ fn get_a_build(case: &Case, mismatch: &Mismatch) -> String {
         _ => None,
     };
     let flag = owner.build_flag(case, *gpu);
+    if platform::takes_jetpack_builds(*gpu) {
+        let install = platform::install_jetpack_build(name, *gpu);
+        return match owner.kind {
+            Kind::Other => format!("rebuild {name} with {flag}, using JetPack's toolkit"),
+            Kind::PyTorch | Kind::Paddle => format!("{install}, or build it with {flag}"),
+            Kind::Framework | Kind::Nvidia => install,
+        };
+    }
     let install = match (&toolkit, current) {
         (Some(toolkit), Some(current)) => {
             format!("install a build of {name} for {toolkit} (this one is for {current})")

@@ -188,3 +188,47 @@ fn an_extension_that_has_its_frameworks_toolkit_is_no_mismatch() {
     assert_eq!(built_with("12.1").cause(), Unknown);
     assert_eq!(built_with("11.8").cause(), ToolkitMismatch);
 }
+
+#[test]
+fn a_jetson_up_to_orin_needs_jetpacks_build_and_no_other_release() {
+    for (built_for, gpu) in [("sm_80 sm_90", 87), ("sm_80 sm_90", 72), (OLD, 87)] {
+        let scene = refused(TORCH, built_for, gpu);
+        assert_eq!(scene.judged(), (BuiltForOtherGpu, Proven));
+        let fix = scene.verdict().fix;
+        assert!(
+            fix.contains("JetPack release") && !fix.contains("CUDA 1"),
+            "{fix}"
+        );
+    }
+    let thor = refused(TORCH, "sm_80 sm_90", 110).verdict();
+    assert_eq!(thor.cause, GpuTooNew);
+    assert!(thor.fix.contains("CUDA 13.0 or later") && !thor.fix.contains("servers"));
+}
+
+#[test]
+fn code_that_tegra_may_run_is_blamed_only_for_an_error_about_code() {
+    let orin = |code, built_for| Scene::launch(code, kernel("k", TORCH, built_for)).gpus(1, 87);
+    assert!(row(&orin(209, "sm_80").verdict(), "tegra").contains("does not promise"));
+    assert_eq!(row(&orin(209, "sm_75").verdict(), "tegra"), "");
+    assert_eq!(orin(500, "sm_80").judged(), (BuiltForOtherGpu, Likely));
+    for code in [0, 400] {
+        assert_eq!(orin(code, "sm_80").cause(), Unknown);
+        assert_eq!(orin(code, "sm_75").cause(), BuiltForOtherGpu);
+    }
+}
+
+#[test]
+fn ready_made_builds_are_said_to_be_scarce_only_on_arm() {
+    let spark = |library| refused(library, "sm_80 sm_90", 121);
+    let fix = spark(TORCH).on_arm().verdict().fix;
+    assert!(fix.contains("CUDA 12.9 or later") && fix.contains("aarch64"));
+    assert!(!spark(TORCH).verdict().fix.contains("aarch64"));
+    assert!(!spark("/opt/app").on_arm().verdict().fix.contains("aarch64"));
+}
+
+#[test]
+fn a_newer_driver_for_a_jetson_is_a_newer_jetpack() {
+    let fix = |gpu| Scene::launch(222, named("k")).gpus(1, gpu).verdict().fix;
+    assert!(fix(87).starts_with("install a newer JetPack"));
+    assert!(fix(86).starts_with("install a newer driver"));
+}

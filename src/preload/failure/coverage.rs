@@ -208,8 +208,15 @@ fn driver_has_run() -> bool {
         .flatten()
         .flatten();
     let is_gpu = |file: PathBuf| {
+        // The usual driver's, WSL's, and Tegra's in newer and in older releases.
+        const NODES: [&str; 4] = [
+            "/dev/nvidia-uvm",
+            "/dev/dxg",
+            "/dev/nvgpu/",
+            "/dev/nvhost-ctrl-gpu",
+        ];
         file.to_str()
-            .is_some_and(|file| file.starts_with("/dev/nvidia-uvm") || file == "/dev/dxg")
+            .is_some_and(|file| NODES.iter().any(|node| file.starts_with(node)))
     };
     let is_linked = || {
         object::find_map(|object| {

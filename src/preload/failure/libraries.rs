@@ -181,7 +181,7 @@ fn library_without_code(state: &State, reporter: &mut Reporter) -> Option<(u32, 
                 state.startup.driver_version()
             ),
             Fit::None | Fit::PtxTooNew
-        )
+        ) && !compat::is_unpromised(&group.targets, gpu)
     };
 
     let lacking = reporter

@@ -58,6 +58,7 @@ impl Reporter {
             ..describe_process(state, &trace.environment)
         };
         trace.machine.gpus = self.gpus.clone().flatten();
+        trace.machine.nvml_failed = self.gpus == Some(None);
         trace.devices = state.startup.devices();
         trace.driver = libraries::driver(users, state);
         trace.init = startup::first_init().map(|(mut init, addresses)| {

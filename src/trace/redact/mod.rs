@@ -58,7 +58,7 @@ impl Field {
             | (
                 _,
                 "cudatrace" | "mode" | "redaction" | "manager" | "watched" | "targets"
-                | "capability",
+                | "capability" | "processor",
             )
             | (_, "ptx_version" | "cuda_version" | "runtime_version" | "runtime_versions")
             | ("error", "name") => Self::Fixed,

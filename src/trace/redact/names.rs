@@ -34,6 +34,7 @@ const PUBLIC_PACKAGES: &[&str] = &[
 
 /// Files, wherever they lie, that are NVIDIA's or the system's. Named up to the first `.`.
 const PUBLIC_FILES: &[&str] = &[
+    "ld-linux-aarch64",
     "ld-linux-x86-64",
     "libc",
     "libcuda",

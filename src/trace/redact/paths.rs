@@ -25,13 +25,16 @@ const SYSTEM_FOLDERS: &[&str] = &[
 
 /// Folder names that say what kind of driver or library lies there, and nothing about its owner.
 const TELLING_FOLDERS: &[&str] = &[
+    "aarch64-linux",
     "compat",
     "cuda",
     "cuda-compat",
     "lib",
     "lib64",
+    "sbsa-linux",
     "stubs",
     "targets",
+    "tegra",
     "x86_64-linux",
 ];
 

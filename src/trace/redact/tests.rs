@@ -114,6 +114,14 @@ fn paths_keep_only_what_is_the_same_for_everyone() {
             "/scratch/plan/cuda-12.4/lib64/stubs/libcuda.so",
             "<dir>/cuda-12.4/lib64/stubs/libcuda.so",
         ),
+        (
+            "/scratch/plan/targets/sbsa-linux/lib/stubs/libcuda.so",
+            "<dir>/targets/sbsa-linux/lib/stubs/libcuda.so",
+        ),
+        (
+            "/usr/lib/aarch64-linux-gnu/tegra/libcuda.so.1.1",
+            "/usr/lib/aarch64-linux-gnu/tegra/libcuda.so.1.1",
+        ),
         ("/usr/src/plan/main.py", "<dir>/main.py"),
         (
             "/tmp/torchinductor_quokka77/quokka77_ops.py",

@@ -145,3 +145,16 @@ add_one([small])
     assert_eq!(run.failure()["attribution"], "exact", "{run}");
     assert_eq!(cause_of(&run), "unknown", "{run}");
 }
+
+#[test]
+fn the_driver_says_whether_the_gpu_shares_the_hosts_memory() {
+    for (device, is_shared) in [(Device::sm(75).integrated(), true), (Device::sm(75), false)] {
+        let job = steps("allocate=99999 exit=1").sim(Sim::new().device(device.clone()));
+        let run = job.preloaded();
+        let summary = text(&run.failure()["diagnosis"]["summary"]).to_owned();
+        assert_eq!(summary.contains("shares with the host"), is_shared, "{run}");
+        let job = steps("allocate=1 exit=1").sim(Sim::new().device(device).fail("cuMemAlloc", 2));
+        let run = job.preloaded();
+        assert_eq!(run.stderr.contains("vm.drop_caches=3"), is_shared, "{run}");
+    }
+}

@@ -149,6 +149,10 @@ impl Device {
         Self(self.0 + " no_concurrent_managed")
     }
 
+    pub fn integrated(self) -> Self {
+        Self(self.0 + " integrated")
+    }
+
     pub fn no_peer_access(self) -> Self {
         Self(self.0 + " no_peer_access")
     }

@@ -64,6 +64,7 @@ impl Device {
             13 | 36 => 1_500_000,                      // clocks
             14 | 30 => 512,                            // texture and surface alignment
             16 => 80,                                  // multiprocessors
+            18 => self.model.integrated.into(),
             20 if self.model.exclusive => 3,           // compute mode
             21..=29 | 42..=49 | 52..=74 | 77 => 16384, // texture and surface sizes
             33 => self.model.pci_bus() as i32,
