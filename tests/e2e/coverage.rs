@@ -24,10 +24,9 @@ fn loading(mode: &str, plugin: &Host) -> Job {
 
 /// Preloads a `dlsym` that goes straight to glibc's, ahead of cudatrace.
 fn behind_a_dlsym_wrapper(plugin: &Host) -> Job {
-    let source = r#"#define _GNU_SOURCE
-        #include <dlfcn.h>
+    let source = r#"#include "hostile/hostile.h"
         void *dlsym(void *handle, const char *name) {
-            void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+            void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC);
             return real(handle, name);
         }"#;
     behind_preload(&Host::inline("wrapper.c", source).library(), "now", plugin)

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use object::Object;
-
 use crate::notebooks::assert_shows_kernel_and_cell;
 use crate::support::*;
+use crate::wheel::assert_portable;
 
 const FAULTS: &str = r#"
 #include "cuda_api.h"
@@ -39,7 +38,18 @@ fn source() -> MutexGuard<'static, PathBuf> {
         .unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
+/// Only the wheel is judged as a release. The other ways differ from it in how they install.
 fn builder(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = release_builder(program);
+    command.envs([
+        ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
+        ("CARGO_PROFILE_PRELOAD_LTO", "off"),
+        ("CARGO_PROFILE_PRELOAD_CODEGEN_UNITS", "16"),
+    ]);
+    command
+}
+
+fn release_builder(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command
         .env("CARGO_TARGET_DIR", cache("installing"))
@@ -110,7 +120,7 @@ fn assert_serves_notebooks(wheel: &Path, scratch: &Path) {
 fn the_wheel_runs_on_old_glibc_and_lets_exceptions_through() {
     let (source, scratch) = (source(), tempfile::tempdir().unwrap());
     let (wheels, prefix) = (scratch.path().join("wheels"), scratch.path().join("venv"));
-    output_of(builder(source.join("scripts/wheel")).arg(&wheels));
+    output_of(release_builder(source.join("scripts/wheel")).arg(&wheels));
     let wheel = fs::read_dir(&wheels)
         .unwrap()
         .next()
@@ -119,32 +129,15 @@ fn the_wheel_runs_on_old_glibc_and_lets_exceptions_through() {
         .path();
     let name = wheel.to_str().unwrap();
     assert!(
-        name.contains("-py3-none-") && name.contains("manylinux_2_17_x86_64"),
+        name.contains("-py3-none-")
+            && name.contains(&format!("manylinux_2_17_{}", std::env::consts::ARCH)),
         "{name}"
     );
     pip_install(&prefix, &wheel);
     let library = assert_traces(&prefix);
     assert_serves_notebooks(&wheel, scratch.path());
 
-    for file in [&library, &prefix.join("bin/cudatrace")] {
-        let needs = output_of(Command::new("readelf").arg("--version-info").arg(file));
-        let minors = needs.split("GLIBC_2.").skip(1).map(|rest| {
-            rest.split(['.', ' ', ')'])
-                .next()
-                .unwrap()
-                .parse::<u32>()
-                .unwrap()
-        });
-        assert!(minors.max().is_some_and(|newest| newest <= 17), "{needs}");
-    }
-    let bytes = fs::read(&library).unwrap();
-    let imports = object::File::parse(&*bytes).unwrap().imports().unwrap();
-    assert!(
-        imports
-            .iter()
-            .any(|import| import.name() == b"_Unwind_Resume"),
-        "it must use the system's unwinder"
-    );
+    assert_portable(&prefix.join("bin/cudatrace"), &library);
 
     let thrower = Host::inline(
         "thrower.cpp",

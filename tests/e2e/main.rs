@@ -65,3 +65,4 @@ mod verdict;
 mod virtual_memory;
 mod waiting_work;
 mod what_is_reported;
+mod wheel;

@@ -64,7 +64,8 @@ fn a_gpu_too_old_for_pytorch_2_11() {
     let kernel =
         &assert_pinned(&failure, 209, "FillFunctor<float>", ZEROS, "zeros_like(")["kernel"];
     assert!(text(&kernel["library"]).ends_with("torch/lib/libtorch_cuda.so"));
-    assert_eq!(kernel["targets"][0], "sm_75");
+    let oldest = arm::binary().map_or("sm_75", |_| "sm_80");
+    assert_eq!(kernel["targets"][0], oldest);
     assert_eq!(failure["diagnosis"]["cause"], "gpu-too-old");
 }
 
@@ -195,4 +196,38 @@ fn healthy_programs_are_left_alone() {
         );
         assert_eq!(traced.files(), untraced.files());
     }
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn on_hopper_a_fault_gets_its_kernel_and_both_its_lines() {
+    let Some(job) = rig::torch_2_11(ELEMENTWISE) else {
+        return;
+    };
+    let sim = gpu(90).fault(Fault::kernel("tanh_backward").code(716));
+    let failure = job.sim(sim).preloaded().failure();
+    let suspect = assert_pinned(
+        &failure,
+        716,
+        "tanh_backward",
+        ELEMENTWISE,
+        "loss.backward()",
+    );
+    let forward = items(&suspect["forward_stack"]).last().unwrap();
+    assert_eq!(suspect["autograd_node"], "TanhBackward0");
+    assert_eq!(forward["line"].as_u64(), line_of(ELEMENTWISE, "tanh("));
+}
+
+#[test]
+#[ignore = "needs the rig"]
+fn on_hopper_a_healthy_run_is_silent() {
+    let Some(job) = rig::torch_2_11(ELEMENTWISE) else {
+        return;
+    };
+    let run = job.sim(gpu(90)).preloaded();
+    assert_eq!(
+        (run.code(), &*run.stdout, &*run.stderr),
+        (0, "trained\n", "")
+    );
+    assert_eq!(run.files(), [""; 0]);
 }

@@ -81,6 +81,12 @@ fn in_a_program_at_a_fixed_address() {
 }
 
 #[test]
+fn in_a_program_whose_code_follows_its_headers() {
+    let job = runtime().flag("-Wl,-z,noseparate-code").job();
+    assert_first_call_is_seen(&trace_of(&job));
+}
+
+#[test]
 fn in_a_library_loaded_later() {
     assert_first_call_is_seen(&trace_of(&loading(runtime().library())));
 }
@@ -159,7 +165,7 @@ fn a_program_linked_with_nvidias_archive_keeps_its_result() {
     assert_eq!((run.code(), job.untraced().code()), (35, 35), "{run}");
     assert_eq!(run.failure()["api"], "cudaSetDevice");
     assert_eq!(run.trace()["unwatched"], serde_json::json!([]));
-    run.assert_stderr_has("13.2");
+    assert_eq!(run.trace()["runtime_versions"], serde_json::json!(["13.2"]));
 }
 
 #[test]

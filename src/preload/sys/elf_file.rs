@@ -113,9 +113,12 @@ impl ElfFile {
         let Some(&first) = self.segments().first() else {
             return false;
         };
+        // Code may follow at once, as it does on Arm, and may have been patched.
+        let is_code = |it: &&Section| it.flags & u64::from(elf::SHF_EXECINSTR) != 0;
+        let before_code = (self.sections.all.iter().filter(is_code)).map(|it| it.offset as usize);
         let skipped = size_of::<FileHeader64<LE>>();
         let length = (first.p_filesz.get(LE) as usize)
-            .min(COMPARED_BYTES)
+            .min(before_code.fold(COMPARED_BYTES, usize::min))
             .saturating_sub(skipped);
         let address = bias
             .wrapping_add(first.p_vaddr.get(LE) as usize)

@@ -73,6 +73,10 @@ pub(super) fn pass_environment(command: &mut Command) {
     if binary().is_none() || command.get_program() != qemu() {
         return;
     }
+    // With this a guest can start Arm's programs, and without it only this machine's.
+    if command.get_args().next() == binary().map(Path::as_os_str) {
+        command.env("QEMU_EXECVE", qemu());
+    }
     let value = |name| Some(command.get_envs().find(|it| it.0 == name)?.1?.to_owned());
     let (preloads, folders) = (value("LD_PRELOAD"), value("LD_LIBRARY_PATH"));
     let folders = folders.iter().flat_map(std::env::split_paths);
@@ -82,8 +86,16 @@ pub(super) fn pass_environment(command: &mut Command) {
             "QEMU_LD_PREFIX",
             tools().join("aarch64-conda-linux-gnu/sysroot"),
         )
-        .env("QEMU_EXECVE", qemu())
         .env("LD_LIBRARY_PATH", folders)
         .env_remove("LD_PRELOAD")
         .envs(preloads.map(|it| ("QEMU_SET_ENV", format!("LD_PRELOAD={}", it.display()))));
+}
+
+/// This machine's loader complains of an Arm preload whenever a guest starts a program.
+pub(super) fn without_the_hosts_complaints(stderr: String) -> String {
+    let is_complaint = |line: &&str| binary().is_some() && line.starts_with("ERROR: ld.so: object");
+    stderr
+        .split_inclusive('\n')
+        .filter(|it| !is_complaint(it))
+        .collect()
 }

@@ -96,7 +96,7 @@ impl Outcome {
             status,
             pid,
             stdout,
-            stderr,
+            stderr: super::arm::without_the_hosts_complaints(stderr),
             scratch,
             given,
         }

@@ -13,6 +13,12 @@
 
 #include "cuda_api.h"
 
+#ifdef __aarch64__
+#define OLDEST_GLIBC "GLIBC_2.17"
+#else
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#endif
+
 #define IS(text, wanted) (strcmp(text, wanted) == 0)
 /* Not `assert`, whose failure cudatrace hooks. */
 #define REQUIRE(condition) EXPECT(1, !!(condition))

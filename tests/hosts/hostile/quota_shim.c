@@ -2,12 +2,6 @@
  * GPU-sharing shims do. With CHAINS it takes the next `dlsym` in line, and otherwise glibc's. */
 #include "hostile.h"
 
-#ifdef __aarch64__
-#define OLDEST_GLIBC "GLIBC_2.17"
-#else
-#define OLDEST_GLIBC "GLIBC_2.2.5"
-#endif
-
 typedef void *Dlsym(void *, const char *);
 
 static void *real_dlsym(void *handle, const char *name) {
