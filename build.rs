@@ -51,6 +51,10 @@ fn build_library(out: &Path) -> PathBuf {
         println!("cargo::rerun-if-changed={input}");
     }
     let target = variable("TARGET");
+    let linker = format!("CARGO_TARGET_{}_LINKER", target.replace('-', "_"));
+    for setting in [&linker.to_uppercase(), "CUDATRACE_BUILD_CC"] {
+        println!("cargo::rerun-if-env-changed={setting}");
+    }
     let (profile, folder) = match variable("PROFILE").as_str() {
         "release" => ("preload", "preload"),
         _ => ("preload-dev", "preload-dev"),

@@ -24,7 +24,7 @@ pub fn installed_package() -> &'static Path {
 }
 
 fn with_package(script: &str) -> Job {
-    python_on_driver(script)
+    arm::starting_cudatrace(python_on_driver(script))
         .env("PYTHONPATH", installed_package())
         .env("PYTHONDONTWRITEBYTECODE", "1")
         .sim(Sim::new().fault(Fault::kernel("scale")))

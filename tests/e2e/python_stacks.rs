@@ -71,7 +71,7 @@ impl Stacks {
 }
 
 fn system_python() -> Job {
-    Job::new("python3")
+    Job::new(python_binary())
 }
 
 fn gap() -> Value {

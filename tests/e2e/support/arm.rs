@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{output_of, repository, rig};
+use super::{Job, output_of, repository, rig};
 
 pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 
@@ -64,6 +64,14 @@ pub fn command(program: &Path) -> Command {
     command
 }
 
+/// Lets a job start the command. It can then start none of this machine's own programs.
+pub fn starting_cudatrace(job: Job) -> Job {
+    match binary() {
+        Some(_) => job.env("QEMU_EXECVE", qemu()),
+        None => job,
+    }
+}
+
 /// Gives the loader's variables to QEMU's guest, and keeps them from QEMU itself.
 pub(super) fn pass_environment(command: &mut Command) {
     static COMPILERS_LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -88,6 +96,8 @@ pub(super) fn pass_environment(command: &mut Command) {
         )
         .env("LD_LIBRARY_PATH", folders)
         .env_remove("LD_PRELOAD")
+        // The guest's children must get the preloads that the guest gives them.
+        .env("QEMU_UNSET_ENV", "QEMU_SET_ENV")
         .envs(preloads.map(|it| ("QEMU_SET_ENV", format!("LD_PRELOAD={}", it.display()))));
 }
 

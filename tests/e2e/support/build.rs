@@ -54,7 +54,7 @@ pub fn cudatrace_library() -> &'static Path {
 }
 
 /// The `python3` on our path may be a version manager's script, which needs the real home folder.
-pub(super) fn python() -> &'static Path {
+pub fn python_binary() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         if arm::binary().is_some() {
             return super::rig::part("torch2.11")

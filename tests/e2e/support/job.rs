@@ -228,7 +228,7 @@ impl Job {
                 "PATH",
                 format!(
                     "/usr/local/bin:/usr/bin:/bin:{}",
-                    super::build::python().parent().unwrap().display()
+                    super::build::python_binary().parent().unwrap().display()
                 ),
             )
             .env("LANG", "C.UTF-8")

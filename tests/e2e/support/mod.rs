@@ -44,7 +44,9 @@ mod symbols;
 mod time_outs;
 mod trace;
 
-pub use build::{cache, cudatrace_binary, cudatrace_library, output_of, repository, simulator};
+pub use build::{
+    cache, cudatrace_binary, cudatrace_library, output_of, python_binary, repository, simulator,
+};
 pub use host::Host;
 pub use job::{Job, Running, Tracing};
 pub use modes::{MODES, python_on_driver};

@@ -21,7 +21,7 @@ impl Outcome {
 /// Runs `script.py`, which can import `ctypes_driver`, with the system's Python.
 pub fn python_on_driver(script: &str) -> Job {
     let module = std::fs::read(repository().join("tests/hosts/ctypes_driver.py")).unwrap();
-    Job::new(super::build::python())
+    Job::new(super::build::python_binary())
         .args(["-B", "-u", "script.py"])
         .file("ctypes_driver.py", module)
         .file("script.py", script)
