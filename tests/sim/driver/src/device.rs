@@ -54,18 +54,18 @@ impl Device {
     pub fn attribute(&self, attribute: i32) -> Status<i32> {
         let sm = self.model.sm as i32;
         Ok(match attribute {
-            1..=3 => 1024,                             // threads in a block, and its x and y
-            4 => 64,                                   // block z
-            5 | 11 => i32::MAX,                        // grid x, pitch
-            6 | 7 => 65535,                            // grid y and z
-            8 => 48 << 10,                             // shared memory in a block
-            9 | 12 | 82 => 64 << 10,                   // constant memory, registers
-            10 | 51 => 32,                             // warp size, pitch alignment
-            13 | 36 => 1_500_000,                      // clocks
-            14 | 30 => 512,                            // texture and surface alignment
-            16 => 80,                                  // multiprocessors
+            1..=3 => 1024,           // threads in a block, and its x and y
+            4 => 64,                 // block z
+            5 | 11 => i32::MAX,      // grid x, pitch
+            6 | 7 => 65535,          // grid y and z
+            8 => 48 << 10,           // shared memory in a block
+            9 | 12 | 82 => 64 << 10, // constant memory, registers
+            10 | 51 => 32,           // warp size, pitch alignment
+            13 | 36 => 1_500_000,    // clocks
+            14 | 30 => 512,          // texture and surface alignment
+            16 => 80,                // multiprocessors
             18 => self.model.integrated.into(),
-            20 if self.model.exclusive => 3,           // compute mode
+            20 if self.model.exclusive => 3, // compute mode
             21..=29 | 42..=49 | 52..=74 | 77 => 16384, // texture and surface sizes
             33 => self.model.pci_bus() as i32,
             37 => 384,              // memory bus width
