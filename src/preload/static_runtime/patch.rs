@@ -41,21 +41,24 @@ pub fn apply(
     let (mut contents, mut jumps) = (Vec::new(), Vec::new());
     for &(name, Function { address, ref code }) in &functions {
         let original = trampolines.start + contents.len();
-        let pad = prologue::landing_pad(code);
+        let (pad, undo_pad) = prologue::landing_pad(code);
         let moved = prologue::relocate(code, address, pad.len() + overwritten, original).ok();
-        let Some(moved) = moved.filter(|moved| moved.len() + FAR_JUMP_SIZE <= SLOT_SIZE) else {
+        let Some(moved) =
+            moved.filter(|moved| moved.len() + undo_pad.len() + FAR_JUMP_SIZE <= SLOT_SIZE)
+        else {
             refused.push(name);
             continue;
         };
         let Some(hook) = redirect(name, original) else {
             continue;
         };
-        let to_hook = prologue::far_jump(hook);
-        let via_slot =
-            prologue::near_jump(address + pad.len(), original + moved.len()).filter(|_| is_near);
-        contents.extend(moved.iter().chain(&to_hook));
+        let way_to_hook = original + moved.len();
+        let jump = prologue::near_jump(address + pad.len(), way_to_hook)
+            .filter(|_| is_near)
+            .unwrap_or_else(|| prologue::far_jump(way_to_hook));
+        contents.extend([moved, undo_pad, prologue::far_jump(hook)].concat());
         contents.resize(contents.len().next_multiple_of(16), prologue::BREAKPOINT);
-        let bytes = [pad, via_slot.unwrap_or(to_hook)].concat();
+        let bytes = [pad, jump].concat();
         jumps.push(Jump {
             name,
             address,
@@ -72,7 +75,7 @@ pub fn apply(
     let protection = elf.code_protection();
     for (done, jump) in jumps.iter().enumerate() {
         // SAFETY: the function is in a read and execute segment, and the caller of `watch` found
-        // no other thread running it.
+        // no other thread running it. One that wakes meanwhile is a documented limit.
         match unsafe { pages::overwrite(jump.address, &jump.bytes, protection) } {
             Ok(()) => {}
             Err(error) if done == 0 => return Err(forbidden(error)),

@@ -81,8 +81,12 @@ pub unsafe fn flush_code(code: Range<usize>) {
     unsafe extern "C" {
         fn __clear_cache(start: *mut c_char, end: *mut c_char);
     }
-    // SAFETY: promised by the caller.
-    unsafe { __clear_cache(code.start as _, code.end as _) }
+    // SAFETY: promised by the caller, and the barriers change nothing.
+    unsafe {
+        __clear_cache(code.start as _, code.end as _);
+        // Zig's version of that function does not wait for the invalidation to finish.
+        std::arch::asm!("dsb ish", "isb", options(nostack, preserves_flags));
+    }
 }
 
 /// The protection that the loader adds to the code of a file with this program property. It has to
@@ -92,10 +96,18 @@ pub fn code_protection(property: u32, bits: u32) -> c_int {
     let is_marked = property == elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND
         && bits & elf::GNU_PROPERTY_AARCH64_FEATURE_1_BTI != 0;
     // SAFETY: the call has no preconditions.
-    match is_marked && unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_BTI != 0 {
+    let processor_checks = unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_BTI != 0;
+    match is_marked && processor_checks && loader_turns_on_branch_checks() {
         true => libc::PROT_BTI,
         false => 0,
     }
+}
+
+fn loader_turns_on_branch_checks() -> bool {
+    // SAFETY: glibc gives a constant string, such as "2.36".
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+    let version = version.to_string_lossy();
+    (version.split('.').flat_map(str::parse::<u32>)).ge([2, 32])
 }
 
 /// The body of a function that returns 0.

@@ -16,16 +16,22 @@ pub const BREAKPOINT: u8 = 0;
 const SCRATCH: u32 = 17;
 const LINK: u32 = 30;
 const BRANCH: u32 = 0x1400_0000;
-const BTI_C: u32 = 0xd503_245f;
 
-/// What must stand before the jump, so that a call through a pointer may still land there.
+/// What must stay before the jump, so that a call through a pointer may still land there, and what
+/// undoes it on the way to the hook.
 ///
-/// The return address must reach the hook unsigned, so the signing moves with the prologue.
-pub fn landing_pad(code: &[u8]) -> Vec<u8> {
-    match instruction::all(code, 0).next().map(|it| (it.kind(), it)) {
-        Some((Kind::BranchTarget, own)) => own.word.to_le_bytes().into(),
-        Some((Kind::SignReturn, _)) => BTI_C.to_le_bytes().into(),
-        _ => Vec::new(),
+/// The unwinding tables say that the return address is signed after a `paciasp`, so it has to be.
+pub fn landing_pad(code: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    /// Turns `paciasp` into `autiasp`, and `pacibsp` into `autibsp`.
+    const AUTHENTICATE: u32 = 0x80;
+    let bytes = |word: u32| word.to_le_bytes().into();
+    match instruction::all(code, 0)
+        .next()
+        .map(|it| (it.kind(), it.word))
+    {
+        Some((Kind::BranchTarget, word)) => (bytes(word), Vec::new()),
+        Some((Kind::SignReturn, word)) => (bytes(word), bytes(word | AUTHENTICATE)),
+        _ => Default::default(),
     }
 }
 
@@ -152,13 +158,21 @@ mod tests {
     }
 
     #[test]
-    fn a_call_through_a_pointer_still_lands_and_the_signing_moves() {
+    fn a_call_through_a_pointer_still_lands_and_the_hook_gets_an_unsigned_address() {
         const BTI_JC: u32 = 0xd503_24df;
-        let pad = |first| landing_pad(&bytes(&[first, RET]));
-        assert_eq!(
-            [pad(PACIASP), pad(BTI_JC), pad(OPEN)],
-            [bytes(&[BTI_C]), bytes(&[BTI_JC]), Vec::new()]
-        );
+        const AUTIASP: u32 = 0xd503_23bf;
+        const PACIBSP: u32 = 0xd503_237f;
+        const AUTIBSP: u32 = 0xd503_23ff;
+        let cases: [(u32, &[u32], &[u32]); 4] = [
+            (PACIASP, &[PACIASP], &[AUTIASP]),
+            (PACIBSP, &[PACIBSP], &[AUTIBSP]),
+            (BTI_JC, &[BTI_JC], &[]),
+            (OPEN, &[], &[]),
+        ];
+        for (first, pad, undoing) in cases {
+            let expected = (bytes(pad), bytes(undoing));
+            assert_eq!(landing_pad(&bytes(&[first, RET])), expected);
+        }
         // b -0x100000
         let copy = moved(&[PACIASP, OPEN, RET], 2, NEAR);
         assert_eq!(copy, Ok(vec![PACIASP, OPEN, 0x17fc_0000]));

@@ -12,9 +12,9 @@ pub const FAR_JUMP_SIZE: usize = 14;
 pub const REACH: usize = (1 << 31) - (1 << 20);
 pub const BREAKPOINT: u8 = 0xcc;
 
-/// What must stand before the jump. Linux does not check where a program's calls land.
-pub fn landing_pad(_code: &[u8]) -> Vec<u8> {
-    Vec::new()
+/// What must stay before the jump, and what undoes it. Linux does not check where calls land.
+pub fn landing_pad(_code: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    Default::default()
 }
 
 /// `jmp [rip]` and its target. It changes no register and no flag.
