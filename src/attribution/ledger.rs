@@ -112,6 +112,8 @@ impl<T: Task> Ledger<T> {
         if self.begun.is_multiple_of(BATCH as u64) {
             self.make_room();
         }
+        // The compiler then knows that the push cannot allocate, and builds the entry in its place.
+        assert!(self.recent.len() < self.recent.capacity());
         self.begun += 1;
         self.recent.push_back(numbered(self.begun));
         self.begun
@@ -130,7 +132,8 @@ impl<T: Task> Ledger<T> {
     #[inline(never)]
     fn make_room(&mut self) {
         let (done, mut recent) = (self.done(), std::mem::take(&mut self.recent));
-        let finished = recent.partition_point(|operation| operation.number <= done);
+        // The numbers have no gaps.
+        let finished = (recent.len()).saturating_sub(self.begun.saturating_sub(done) as usize);
         let leaving = finished
             .min(recent.len().saturating_sub(KEPT_DONE))
             .max(recent.len().saturating_sub(KEPT_UNCONFIRMED));

@@ -8,6 +8,7 @@ pub use crate::host::libcuda::{Driver, Restore};
 use crate::preload::sys::object::{self, Object};
 use crate::preload::sys::sync::Leaked;
 
+#[unsafe(link_section = ".bss.hot")]
 static DRIVER: Leaked<Driver> = Leaked::new();
 
 /// Nothing while no driver is loaded.

@@ -57,12 +57,17 @@ macro_rules! entry {
     (fn $name:ident($($word:ident)*; $hook:ident, $real:ident) $body:block) => {
         #[allow(clippy::too_many_arguments)]
         #[inline(never)]
+        #[unsafe(link_section = ".text.hot")]
         unsafe extern "C-unwind" fn $name($($word: usize,)* hook: f64, real: f64) -> usize {
             // SAFETY: a stub gives the address of its hook, which is a static.
             let $hook: &'static Hook = unsafe { &*(hook.to_bits() as *const Hook) };
-            let Some($real) = Some(real.to_bits() as usize).filter(|real| *real != 0).or_else(|| bind($hook)) else {
-                return error::NOT_FOUND as usize;
-            };
+            let mut $real = real.to_bits() as usize;
+            if $real == 0 {
+                let Some(bound) = bind($hook) else {
+                    return error::NOT_FOUND as usize;
+                };
+                $real = bound;
+            }
             $body
         }
     };

@@ -54,6 +54,7 @@ macro_rules! hooks {
             static KEPT: hook::Entry = $name;
 
             #[unsafe(naked)]
+            #[unsafe(link_section = ".text.hot")]
             #[cfg_attr(interpose, unsafe(no_mangle))]
             pub unsafe extern "C-unwind" fn $name() {
                 export_stub!($name, HOOK, offset_of!(Hook, real), offset_of!(Hook, enter))

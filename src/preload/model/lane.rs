@@ -85,7 +85,7 @@ impl OwnLane {
 
     /// Enters an operation before its real call, so that work in flight is never overlooked.
     #[inline(always)]
-    pub fn begin(&self, lanes: &Lanes, task: Task, clock: &mut QuickClock) -> u64 {
+    pub fn begin(&self, lanes: &Lanes, task: impl FnOnce() -> Task, clock: &mut QuickClock) -> u64 {
         let roughly = clock.now();
         let mut contents = self.contents_inline();
         // A lane with unconfirmed work is on the list, so the usual launch need not look.
@@ -102,7 +102,7 @@ impl OwnLane {
             #[inline(always)]
             |number| Operation {
                 number,
-                task,
+                task: task(),
                 begun,
                 marked: None,
             },

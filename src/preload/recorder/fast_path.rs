@@ -89,11 +89,13 @@ impl Recorder {
             return None;
         }
 
-        let task = Task {
+        let api = if is_outermost { hook } else { self.api(hook) };
+        let stack = self.caller.walker.capture();
+        let task = || Task {
             job: Job::Kernel(kernel),
-            hook: if is_outermost { hook } else { self.api(hook) },
+            hook: api,
             shape: launch.shape,
-            stack: self.caller.walker.capture(),
+            stack,
         };
         let number = lane.begin(&state.lanes, task, &mut self.clock);
         let in_call = is_outermost.then(|| self.begin_outermost(hook));
@@ -110,6 +112,13 @@ impl Recorder {
             status,
             in_call,
         })
+    }
+
+    /// As [`Self::accept_fast`], in the mode where that is one store. False in any other.
+    #[inline(always)]
+    pub fn accept_at_once(&self, fast: &FastLaunch) -> bool {
+        let lane = self.last_lane.as_ref().filter(|_| fast.mode == Mode::Async);
+        lane.map(|(_, lane)| lane.accept(fast.number)).is_some()
     }
 
     /// The driver has taken the launch. Gives the outcome of a wait that did not end well.

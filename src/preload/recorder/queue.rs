@@ -96,7 +96,7 @@ impl Recorder {
             shape,
             stack: self.caller.walker.capture(),
         };
-        let number = lane.begin(&state.lanes, task, &mut self.clock);
+        let number = lane.begin(&state.lanes, || task, &mut self.clock);
         queued.place = Some((lane, number));
     }
 
@@ -251,7 +251,7 @@ impl Recorder {
         self.mark_or_wait(driver, lane, number, job, mode, status)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn mark_or_wait(
         &self,
         driver: &Driver,

@@ -32,6 +32,7 @@ const CLASS_SLOTS: usize = (1 << (u32::BITS - FIELD_BITS)) - 1;
 
 static TORCH: Leaked<Torch> = Leaked::new();
 /// Set at the first node, so that a program without gradients never asks for the running one.
+#[unsafe(link_section = ".bss.hot")]
 static TORCH_WITH_NODES: Leaked<Torch> = Leaked::new();
 /// Each entry has a [`Place::tag`] above a stack.
 static STACKS: [AtomicU64; KEPT_NODES as usize] =

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{stderr, thread};
 use crate::room;
 
+#[unsafe(link_section = ".bss.hot")]
 static STOOD_DOWN: AtomicBool = AtomicBool::new(false);
 
 /// False for good once the library has stood down, as it does when our code panics.

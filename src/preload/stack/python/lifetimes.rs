@@ -13,6 +13,7 @@ type Destructor = unsafe extern "C-unwind" fn(usize);
 const BUCKET_BITS: u32 = 14;
 
 static DESTRUCTOR: AtomicUsize = AtomicUsize::new(0);
+#[unsafe(link_section = ".bss.hot")]
 static DEATHS: AtomicU64 = AtomicU64::new(0);
 /// Addresses share buckets, which costs no more than a needless second look at a live object.
 static DEATHS_BY_ADDRESS: [AtomicU32; 1 << BUCKET_BITS] =

@@ -126,6 +126,7 @@ impl Walker {
 impl Caches {
     // On its own, its loop has the registers to itself.
     #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
     fn capture(&mut self) -> StackId {
         let python = self.python;
         let thread = python.this_thread();
@@ -157,6 +158,7 @@ impl Caches {
 
     /// A worker has frames of its `own` in a hook, a custom function or a compiled backward pass,
     /// and they do not reach back to the program's line.
+    #[cold]
     #[inline(never)]
     fn under_waiting_thread(&mut self, own: tables::Node) -> StackId {
         (self.waiting.as_mut())
@@ -181,6 +183,7 @@ impl Caches {
     }
 
     /// Nothing for a thread with no frames.
+    #[cold]
     #[inline(never)]
     fn walk(
         &mut self,

@@ -23,6 +23,7 @@ const CHOICE_LASTS: Duration = Duration::from_millis(2);
 const INNERMOST_FEW: usize = 3;
 
 /// The state of the Python thread that launched last. When it changes, another may be about to wait.
+#[unsafe(link_section = ".bss.hot")]
 static LAUNCHER: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
