@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
 
 use super::allocations::CapturedPointer;
 use super::kernels::Launchable;
@@ -40,10 +41,13 @@ impl GraphKernel {
     }
 }
 
+/// Nearly every node has one, and then an update allocates nothing.
+type NodeKernels = SmallVec<[GraphKernel; 1]>;
+
 /// What a node holds: one kernel, a child graph's, or none.
 #[derive(Clone, Default)]
 pub struct Content {
-    pub kernels: Vec<GraphKernel>,
+    pub kernels: NodeKernels,
     /// It has a collective or a host callback, so a replay may be waiting for its own launcher.
     pub may_block: bool,
 }
@@ -52,14 +56,14 @@ impl From<GraphKernel> for Content {
     fn from(node: GraphKernel) -> Self {
         Self {
             may_block: node.kernel.awaits.is_some(),
-            kernels: vec![node],
+            kernels: smallvec![node],
         }
     }
 }
 
 impl Content {
     pub const BARRIER: Self = Self {
-        kernels: Vec::new(),
+        kernels: SmallVec::new_const(),
         may_block: true,
     };
 }
@@ -80,7 +84,7 @@ pub struct Graph {
     unnamed: Vec<GraphKernel>,
     unnamed_sites: FxHashSet<(usize, StackId)>,
     /// The others, by node, in the order in which those were added.
-    named: Vec<Vec<GraphKernel>>,
+    named: Vec<NodeKernels>,
     places: FxHashMap<Handle, usize>,
     /// When the newest kernel was added.
     newest: Moment,
@@ -105,7 +109,7 @@ impl Graph {
     }
 
     pub fn content(&self) -> Content {
-        let mut kernels: Vec<_> = self.kernels().cloned().collect();
+        let mut kernels: NodeKernels = self.kernels().cloned().collect();
         for node in kernels.iter_mut().filter(|it| !self.has_arguments_of(it)) {
             node.pointers.clear();
         }
