@@ -100,14 +100,12 @@ pub fn driver_launch(
                 thread,
                 #[inline(always)]
                 |recorder| {
-                    recorder
-                        .begin_fast(
-                            hook,
-                            hook.stream(stream),
-                            &launch,
-                            outside == Depth::Program,
-                        )
-                        .or_else(unusual)
+                    recorder.begin_fast(
+                        hook,
+                        hook.stream(stream),
+                        &launch,
+                        outside == Depth::Program,
+                    )
                 },
             )
             .or_else(unusual)?;

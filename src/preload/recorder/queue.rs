@@ -248,19 +248,6 @@ impl Recorder {
             lane.accept(number);
             return None;
         }
-        self.mark_or_wait(driver, lane, number, job, mode, status)
-    }
-
-    #[inline(always)]
-    fn mark_or_wait(
-        &self,
-        driver: &Driver,
-        lane: &OwnLane,
-        number: u64,
-        job: &Job,
-        mode: Mode,
-        status: Status,
-    ) -> Option<WaitResult> {
         // The driver's calls that queue or wait may be cancellation points.
         let _shield = guard::Uncancellable::new();
         if mode == Mode::Markers && job.can_fault() {

@@ -158,7 +158,6 @@ impl Caches {
 
     /// A worker has frames of its `own` in a hook, a custom function or a compiled backward pass,
     /// and they do not reach back to the program's line.
-    #[cold]
     #[inline(never)]
     fn under_waiting_thread(&mut self, own: tables::Node) -> StackId {
         (self.waiting.as_mut())
@@ -183,7 +182,6 @@ impl Caches {
     }
 
     /// Nothing for a thread with no frames.
-    #[cold]
     #[inline(never)]
     fn walk(
         &mut self,
