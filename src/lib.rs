@@ -20,6 +20,7 @@ pub mod diagnose;
 pub mod dump;
 pub mod evidence;
 pub mod fatbin;
+pub mod hint;
 pub mod host;
 #[cfg(any(interpose, test))]
 #[cfg_attr(not(interpose), allow(dead_code))]

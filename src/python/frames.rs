@@ -28,13 +28,68 @@ impl Position {
     };
 }
 
-/// The address of the thread's innermost frame, which is 0 if it has none.
-#[inline(always)]
-fn innermost_frame(memory: &mut impl Memory, layout: &Layout, thread: usize) -> Option<usize> {
-    let first = memory.word(thread, layout.thread_frame)?;
-    match layout.c_frame_current {
-        Some(current) if first != 0 => memory.word(first, current),
-        _ => Some(first),
+/// The part of a [`Layout`] that leads through frames, which fits in registers.
+#[derive(Clone, Copy, Default)]
+struct Chain {
+    thread_frame: u16,
+    c_frame_current: Option<u16>,
+    previous: u16,
+    code: u16,
+    instruction: u16,
+    owner: Option<u16>,
+}
+
+impl Chain {
+    #[inline(always)]
+    fn of(layout: &Layout) -> Self {
+        // These structures are a few hundred bytes long at most, so the casts lose nothing.
+        Self {
+            thread_frame: layout.thread_frame as u16,
+            c_frame_current: layout.c_frame_current.map(|offset| offset as u16),
+            previous: layout.frame_previous as u16,
+            code: layout.frame_code as u16,
+            instruction: layout.frame_instruction as u16,
+            owner: layout.frame_owner.map(|offset| offset as u16),
+        }
+    }
+
+    /// The address of the thread's innermost frame, which is 0 if it has none.
+    #[inline(always)]
+    fn innermost(self, memory: &mut impl Memory, thread: usize) -> Option<usize> {
+        let first = memory.word(thread, self.thread_frame.into())?;
+        match self.c_frame_current {
+            Some(current) if first != 0 => memory.word(first, current.into()),
+            _ => Some(first),
+        }
+    }
+
+    #[inline(always)]
+    fn caller(self, memory: &mut impl Memory, frame: usize) -> Option<usize> {
+        memory.word(frame, self.previous.into())
+    }
+
+    /// `Some(None)` for one of the interpreter's own frames.
+    #[inline(always)]
+    fn position(self, memory: &mut impl Memory, frame: usize) -> Option<Option<Position>> {
+        let instruction = match self.owner {
+            Some(owner) if memory.field::<1>(frame, owner.into())?[0] >= FIRST_HIDDEN_OWNER => {
+                return Some(None);
+            }
+            Some(_) => memory.word(frame, self.instruction.into())?,
+            None => memory.int(frame, self.instruction.into())? as usize,
+        };
+        let code = memory.word(frame, self.code.into())? & !TAG_BITS;
+        Some(Some(Position { code, instruction }))
+    }
+
+    /// The words that change when the frame moves on or is used again, its caller first.
+    #[inline(always)]
+    fn state(self, memory: &mut impl Memory, frame: usize) -> Option<[usize; 3]> {
+        Some([
+            self.caller(memory, frame)?,
+            memory.word(frame, self.code.into())?,
+            memory.word(frame, self.instruction.into())?,
+        ])
     }
 }
 
@@ -48,18 +103,17 @@ pub fn walk(
     limit: usize,
     into: &mut Vec<Position>,
 ) -> Option<()> {
-    // A copy lets the compiler keep the offsets in registers.
-    let layout = *layout;
+    let chain = Chain::of(layout);
     into.clear();
-    let mut frame = innermost_frame(memory, &layout, thread)?;
+    let mut frame = chain.innermost(memory, thread)?;
     let mut has_gap = false;
     for _ in 0..limit {
         if frame == 0 {
             break;
         }
         let current = frame;
-        frame = memory.word(current, layout.frame_previous)?;
-        let Some(position) = position(memory, &layout, current)? else {
+        frame = chain.caller(memory, current)?;
+        let Some(position) = chain.position(memory, current)? else {
             continue;
         };
         if into.len() == 2 * MOST_KEPT {
@@ -83,21 +137,13 @@ pub fn walk(
 /// pushed them out of the cache. Checking known frames fetches them all at once.
 #[derive(Default)]
 pub struct Callers {
+    chain: Chain,
     first: usize,
-    /// What [`Callers::state`] was for each, which includes the address of the next.
+    /// What [`Chain::state`] was for each, which includes the address of the next.
     frames: Vec<[usize; 3]>,
 }
 
 impl Callers {
-    #[inline(always)]
-    fn state(memory: &mut impl Memory, layout: &Layout, frame: usize) -> Option<[usize; 3]> {
-        Some([
-            memory.word(frame, layout.frame_previous)?,
-            memory.word(frame, layout.frame_code)?,
-            memory.word(frame, layout.frame_instruction)?,
-        ])
-    }
-
     /// Nothing for a stack that is too deep to keep whole, or whose innermost frame is hidden.
     pub fn remember(
         &mut self,
@@ -105,11 +151,12 @@ impl Callers {
         layout: &Layout,
         thread: usize,
     ) -> Option<()> {
+        self.chain = Chain::of(layout);
         self.frames.clear();
-        self.first = innermost(memory, layout, thread)?.1;
+        self.first = self.innermost(memory, thread)?.1;
         let mut frame = self.first;
         while frame != 0 && self.frames.len() < MOST_KEPT - 1 {
-            let state = Self::state(memory, layout, frame)?;
+            let state = self.chain.state(memory, frame)?;
             self.frames.push(state);
             frame = state[0];
         }
@@ -122,17 +169,15 @@ impl Callers {
     pub fn innermost_if_unchanged(
         &self,
         memory: &mut impl Memory,
-        layout: &Layout,
         thread: usize,
     ) -> Option<Position> {
-        let layout = *layout;
-        let (position, first) = innermost(memory, &layout, thread)?;
+        let (position, first) = self.innermost(memory, thread)?;
         if first != self.first {
             return None;
         }
-        let (mut frame, mut changes) = (first, 0);
+        let (chain, mut frame, mut changes) = (self.chain, first, 0);
         for &[previous, code, instruction] in &self.frames {
-            let now = Self::state(memory, &layout, frame)?;
+            let now = chain.state(memory, frame)?;
             if now[0] != previous {
                 return None;
             }
@@ -141,34 +186,17 @@ impl Callers {
         }
         (changes == 0).then_some(position)
     }
-}
 
-/// The innermost frame's position, and the address of its caller.
-#[inline(always)]
-fn innermost(
-    memory: &mut impl Memory,
-    layout: &Layout,
-    thread: usize,
-) -> Option<(Position, usize)> {
-    let frame = innermost_frame(memory, layout, thread).filter(|frame| *frame != 0)?;
-    Some((
-        position(memory, layout, frame)??,
-        memory.word(frame, layout.frame_previous)?,
-    ))
-}
-
-/// `Some(None)` for one of the interpreter's own frames.
-#[inline(always)]
-fn position(memory: &mut impl Memory, layout: &Layout, frame: usize) -> Option<Option<Position>> {
-    let instruction = match layout.frame_owner {
-        Some(owner) if memory.field::<1>(frame, owner)?[0] >= FIRST_HIDDEN_OWNER => {
-            return Some(None);
-        }
-        Some(_) => memory.word(frame, layout.frame_instruction)?,
-        None => memory.int(frame, layout.frame_instruction)? as usize,
-    };
-    let code = memory.word(frame, layout.frame_code)? & !TAG_BITS;
-    Some(Some(Position { code, instruction }))
+    /// The innermost frame's position, and the address of its caller.
+    #[inline(always)]
+    fn innermost(&self, memory: &mut impl Memory, thread: usize) -> Option<(Position, usize)> {
+        let chain = self.chain;
+        let frame = chain.innermost(memory, thread).filter(|it| *it != 0)?;
+        Some((
+            chain.position(memory, frame)??,
+            chain.caller(memory, frame)?,
+        ))
+    }
 }
 
 #[cold]
@@ -246,7 +274,7 @@ mod tests {
                 let mut changed = memory.clone();
                 changed[frame * FRAME_SIZE + field + 1] ^= 8;
                 let is_innermost_position = frame == 1 && field != layout.frame_previous;
-                let answer = callers.innermost_if_unchanged(&mut changed, layout, 0);
+                let answer = callers.innermost_if_unchanged(&mut changed, 0);
                 assert_eq!(answer.is_some(), is_innermost_position, "{frame} {field}");
             }
         }

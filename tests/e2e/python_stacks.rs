@@ -96,6 +96,14 @@ fn check_reuse(python: &Job) {
     }
 }
 
+fn check_loop(python: &Job) {
+    let stacks = Stacks::of(python, "loop");
+    assert_eq!(stacks.expected.len(), 76);
+    for kernel in stacks.expected.keys() {
+        stacks.assert_right(kernel, false);
+    }
+}
+
 fn check_waiting(python: &Job) {
     let stacks = Stacks::of(python, "waiting");
     stacks.assert_right("forward", false);
@@ -131,6 +139,11 @@ fn generators_threads_and_any_alphabet() {
 #[test]
 fn code_that_was_freed_and_replaced() {
     check_reuse(&system_python());
+}
+
+#[test]
+fn a_loop_whose_lines_come_in_any_order() {
+    check_loop(&system_python());
 }
 
 #[test]
@@ -205,7 +218,13 @@ fn check_interpreter(part: &str) {
         "the headers give\n{row}"
     );
 
-    for check in [check_shapes, check_reuse, check_waiting, check_exiting] {
+    for check in [
+        check_shapes,
+        check_reuse,
+        check_loop,
+        check_waiting,
+        check_exiting,
+    ] {
         check(&python);
     }
 }

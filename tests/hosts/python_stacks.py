@@ -8,6 +8,7 @@ import ctypes
 import gc
 import json
 import os
+import random
 import sys
 import threading
 import traceback
@@ -86,6 +87,19 @@ def reuse():
         run_as(f"m{number}.py", source, kernel=kernel, note=addresses.append)
         gc.collect()
     assert set(addresses[-10:]) & set(addresses[:-10]), "no address was reused"
+
+
+def loop():
+    """Launches come from the lines of one loop: in order at first, and then in any order."""
+    lines = range(12)
+    order = [*lines[:3]] * 4 + [*lines] * 2 + random.Random(1).choices(lines, k=40)
+    source = "for kernel, line in steps:\n" + "".join(
+        f" if line == {line}: gpu.launch(kernel.encode()); expect(kernel, extract())\n"
+        for line in lines
+    )
+    steps = [(f"step{step}", line) for step, line in enumerate(order)]
+    names = {"expect": expect, "extract": traceback.extract_stack}
+    run_as("loop.py", source, steps=steps, **names)
 
 
 def recurse(depth):

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::interpreter::Interpreter;
 use super::lifetimes;
 use super::tables::{Node, Room, Site};
+use crate::hint::rarely;
 use crate::python::code::Place;
 use crate::python::frames::Position;
 
@@ -32,6 +33,16 @@ pub struct Caller {
     /// The first few stacks that have been made from it.
     children: [(Position, Node); MOST_CHILDREN],
     child_count: usize,
+    /// The child that is likely to come next.
+    next: usize,
+}
+
+impl Caller {
+    #[inline(always)]
+    fn move_past(&mut self, child: usize) {
+        // A branch here would be guessed wrongly once in each round of the loop.
+        self.next = std::hint::select_unpredictable(child + 1 < self.child_count, child + 1, 0);
+    }
 }
 
 impl Interner {
@@ -71,6 +82,7 @@ impl Interner {
             epoch: self.epoch,
             children: [(Position::GAP, Node::ROOT); MOST_CHILDREN],
             child_count: 0,
+            next: 0,
         })
     }
 
@@ -82,28 +94,34 @@ impl Interner {
         caller: &mut Caller,
         position: Position,
     ) -> Option<Node> {
-        if caller.epoch != lifetimes::epoch() {
+        if rarely(caller.epoch != lifetimes::epoch()) {
             return None;
         }
-        let known = caller.children[..caller.child_count]
-            .iter()
-            .find(|(child, _)| *child == position);
-        known
-            .map(|(_, node)| *node)
-            .or_else(|| self.new_child(python, caller, position))
+        // A loop comes to its launches in the same order each time.
+        let (expected, node) = caller.children[caller.next % MOST_CHILDREN];
+        if rarely(expected != position) {
+            return self.other_child(python, caller, position);
+        }
+        caller.move_past(caller.next);
+        Some(node)
     }
 
     #[inline(never)]
-    fn new_child(
+    fn other_child(
         &mut self,
         python: &Interpreter,
         caller: &mut Caller,
         position: Position,
     ) -> Option<Node> {
+        let known = &caller.children[..caller.child_count];
+        if let Some(at) = known.iter().position(|(child, _)| *child == position) {
+            caller.move_past(at);
+            return Some(caller.children[at].1);
+        }
         let node = self.extend(python, caller.node, position, Room::WholeStacks)?;
         if let Some(free) = caller.children.get_mut(caller.child_count) {
             *free = (position, node);
-            caller.child_count += 1;
+            (caller.child_count, caller.next) = (caller.child_count + 1, 0);
         }
         Some(node)
     }

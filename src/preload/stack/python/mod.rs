@@ -25,6 +25,7 @@ use waiting::Waiting;
 use super::autograd::{Origin, Torch};
 pub use tables::has_lost_lines;
 
+use crate::hint::{cold_path, rarely};
 use crate::python::frames::{self, Callers, Position};
 use crate::survival::PythonState;
 use crate::trace::PythonFrame;
@@ -88,7 +89,7 @@ impl Walker {
     /// The calling thread's stack, under that of the thread which is known to be waiting for it.
     #[inline(always)]
     pub fn capture(&mut self) -> StackId {
-        if self.caches.is_none() && !interpreter::is_absent() {
+        if rarely(self.caches.is_none()) && !interpreter::is_absent() {
             self.look_for_python();
         }
         match &mut self.caches {
@@ -138,7 +139,10 @@ impl Caches {
                 waiting::note_launcher(thread);
                 StackId::own(node)
             }
-            own => self.under_waiting_thread(own.unwrap_or(tables::Node::ROOT)),
+            own => {
+                cold_path();
+                self.under_waiting_thread(own.unwrap_or(tables::Node::ROOT))
+            }
         };
         StackId(stack, running_node(thread, self.waiting.is_some()))
     }
@@ -153,7 +157,10 @@ impl Caches {
         // them under a thread only after it stops running.
         let mut memory = unsafe { Unchecked::new() };
         let node = self.in_same_loop(self.python, &mut memory, thread);
-        node.or_else(|| self.walk(self.python, &mut memory, thread))
+        node.or_else(|| {
+            cold_path();
+            self.walk(self.python, &mut memory, thread)
+        })
     }
 
     /// A worker has frames of its `own` in a hook, a custom function or a compiled backward pass,
@@ -175,9 +182,7 @@ impl Caches {
         thread: usize,
     ) -> Option<tables::Node> {
         let caller = self.caller.as_mut()?;
-        let position = self
-            .callers
-            .innermost_if_unchanged(memory, python.layout, thread)?;
+        let position = self.callers.innermost_if_unchanged(memory, thread)?;
         self.interner.called_from(python, caller, position)
     }
 

@@ -12,6 +12,7 @@ use super::interpreter::Interpreter;
 use super::readers::Checked;
 use super::tables::Node;
 use super::{lifetimes, threads};
+use crate::hint::rarely;
 use crate::preload::stack::autograd;
 use crate::preload::sys::clock;
 use crate::python::frames;
@@ -28,7 +29,7 @@ static LAUNCHER: AtomicUsize = AtomicUsize::new(0);
 
 #[inline]
 pub fn note_launcher(thread: usize) {
-    if LAUNCHER.load(Relaxed) != thread {
+    if rarely(LAUNCHER.load(Relaxed) != thread) {
         LAUNCHER.store(thread, Relaxed);
     }
 }
