@@ -18,6 +18,7 @@ pub fn get() -> Option<&'static Driver> {
 }
 
 /// The driver that we have been calling, without looking for one.
+#[inline]
 pub fn in_use() -> Option<&'static Driver> {
     DRIVER.get()
 }

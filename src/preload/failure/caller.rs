@@ -3,6 +3,7 @@
 use super::Reports;
 use super::facts::Subject;
 use super::last_error::LastErrors;
+use crate::hint::rarely;
 use crate::preload::model::contexts::Context;
 use crate::preload::model::history::{CallSite, ThreadLog};
 use crate::preload::stack::native;
@@ -40,7 +41,7 @@ impl Caller {
     #[inline]
     pub fn begin_call(&mut self) {
         self.call_saw_fault = false;
-        if self.inner.is_some() {
+        if rarely(self.inner.is_some()) {
             self.inner = None;
         }
     }

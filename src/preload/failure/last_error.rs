@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::outstanding::{self, FailureId};
 use super::{Caller, Failed, refusals, tolerated};
 use crate::cuda::error;
+use crate::hint::rarely;
 use crate::preload::abi::hook::{Hook, Layer};
 use crate::preload::model::history::CallSite;
 use crate::preload::static_runtime;
@@ -68,7 +69,7 @@ impl LastErrors {
     /// Whether a check that finds no error would be unposted.
     #[inline(always)]
     pub fn concern(&self, real_check: usize) -> bool {
-        !self.slots.is_empty() && real_check != self.unconcerned_check
+        rarely(!self.slots.is_empty()) && real_check != self.unconcerned_check
     }
 
     /// The runtime has no error, so a later one in it has another source.

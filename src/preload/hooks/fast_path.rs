@@ -6,9 +6,10 @@
 
 use super::recording;
 use crate::cuda::error;
+use crate::hint::rarely;
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
-use crate::preload::recorder::{Recorder, Ticket};
+use crate::preload::recorder::{FastLaunch, Recorder, Ticket};
 use crate::preload::sys::thread::{self, CallMark, Depth, Thread};
 
 /// `cudaGetLastError`, whose answer is nearly always that all is well.
@@ -113,30 +114,54 @@ pub fn driver_launch(
                 let _nested = thread.enter(Depth::Driver, frame);
                 real()
             };
-            let trouble = match result as i32 {
-                error::SUCCESS if recording::peek(thread, |it| it.accept_at_once(&fast)) => {
-                    return Some(result);
-                }
-                error::SUCCESS => match recording::record_at_once(
+            let is_taken = result as i32 == error::SUCCESS;
+            if rarely(!(is_taken && recording::peek(thread, |it| it.accept_at_once(&fast)))) {
+                return Some(follow_launch(
                     thread,
-                    #[inline(always)]
-                    |recorder| recorder.accept_fast(&fast),
-                ) {
-                    Some(outcome) => Ok(outcome),
-                    None => return Some(result),
-                },
-                code => Err(code),
-            };
-            let request = Request::Queue {
-                stream,
-                work: Work::Kernel(launch),
-            };
-            let status = recording::record(thread, move |recorder| {
-                recorder.leave_fast_path(hook, real_address, &request, fast, trouble)
-            });
-            Some(super::intercept::with_status(result, status))
+                    hook,
+                    real_address,
+                    stream,
+                    launch,
+                    fast,
+                    result,
+                ));
+            }
+            Some(result)
         },
     )
+}
+
+/// What comes after a launch that was refused, or in a mode that does more than note it.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+fn follow_launch(
+    thread: &Thread,
+    hook: &'static Hook,
+    real_address: usize,
+    stream: Handle,
+    launch: KernelLaunch,
+    fast: FastLaunch,
+    result: usize,
+) -> usize {
+    let trouble = match result as i32 {
+        error::SUCCESS => match recording::record_at_once(
+            thread,
+            #[inline(always)]
+            |recorder| recorder.accept_fast(&fast),
+        ) {
+            Some(outcome) => Ok(outcome),
+            None => return result,
+        },
+        code => Err(code),
+    };
+    let request = Request::Queue {
+        stream,
+        work: Work::Kernel(launch),
+    };
+    let status = recording::record(thread, move |recorder| {
+        recorder.leave_fast_path(hook, real_address, &request, fast, trouble)
+    });
+    super::intercept::with_status(result, status)
 }
 
 /// Tells the compiler that the branches which lead here are rare. It would otherwise take the end

@@ -17,6 +17,7 @@ use super::task::Task;
 use super::unposted::Unposted;
 use crate::attribution::Lane as _;
 use crate::attribution::{self, Ledger, Operation, Prerequisites};
+use crate::hint::rarely;
 use crate::preload::abi::request::{Handle, PER_THREAD_STREAM};
 use crate::preload::arch;
 use crate::preload::sys::clock::{Moment, QuickClock};
@@ -90,11 +91,11 @@ impl OwnLane {
         let mut contents = self.contents_inline();
         // A lane with unconfirmed work is on the list, so the usual launch need not look.
         let was_listed =
-            !contents.ledger.is_idle() || std::mem::replace(&mut contents.is_listed, true);
+            !rarely(contents.ledger.is_idle()) || std::mem::replace(&mut contents.is_listed, true);
         let ledger = &mut contents.ledger;
         // Markers put two threads' work on one stream in order by these times. The flag is read
         // under the lock, so that a thread which sets it later will correct this entry.
-        let begun = match self.is_shared.load(Relaxed) {
+        let begun = match rarely(self.is_shared.load(Relaxed)) {
             true => Moment::now(),
             false => roughly,
         };
@@ -110,7 +111,7 @@ impl OwnLane {
         arch::prefetch(ledger.address_ahead());
         arch::prefetch(ledger.address_ahead() + 64);
         drop(contents);
-        if !was_listed {
+        if rarely(!was_listed) {
             lanes.list_as_busy(&self.lane);
         }
         number

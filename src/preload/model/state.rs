@@ -18,6 +18,7 @@ use super::large_memory::LargeMemory;
 use super::origins::Origins;
 use super::startup::Startup;
 use crate::config::{Config, Mode};
+use crate::hint::rarely;
 use crate::host;
 use crate::preload::sys::clock::{Calendar, Moment};
 use crate::preload::sys::stderr;
@@ -85,11 +86,14 @@ impl State {
 
     #[inline]
     pub fn mode(&self) -> Mode {
-        match self.config.mode {
+        let asked = self.config.mode;
+        if rarely(self.startup.launches_block()) {
             // The program waits anyway, and only a wait of our own proves that it did.
-            _ if self.startup.launches_block() => Mode::Sync,
-            Mode::Markers if self.markers_unavailable.load(Relaxed) => Mode::Async,
-            mode => mode,
+            Mode::Sync
+        } else if rarely(self.markers_unavailable.load(Relaxed)) && asked == Mode::Markers {
+            Mode::Async
+        } else {
+            asked
         }
     }
 

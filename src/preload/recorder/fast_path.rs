@@ -3,7 +3,7 @@
 //!
 //! A framework runs so much code between launches that none of ours stays in the processor's
 //! caches, so each instruction costs. These steps do what the general ones would in that case, and
-//! decline, having changed nothing, in any other.
+//! decline in any other, before they have done anything that those cannot do again.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +11,8 @@ use super::queue::Queued;
 use super::{Recorder, Ticket};
 use crate::config::Mode;
 use crate::cuda::error;
-use crate::preload::abi::driver::{self, Driver};
+use crate::hint::rarely;
+use crate::preload::abi::driver;
 use crate::preload::abi::hook::Hook;
 use crate::preload::abi::request::{Handle, KernelLaunch, Request, Work};
 use crate::preload::model::capture::Status;
@@ -22,11 +23,11 @@ use crate::preload::model::wait::WaitResult;
 
 /// A fast launch between its driver call's start and return.
 pub struct FastLaunch {
-    driver: &'static Driver,
     kernel: &'static Launchable,
     number: u64,
     mode: Mode,
-    status: Status,
+    /// Of the captures, when the stream was seen not to be in one.
+    epoch: usize,
     in_call: Option<InCall>,
 }
 
@@ -54,42 +55,28 @@ impl Recorder {
         launch: &KernelLaunch,
         is_outermost: bool,
     ) -> Option<FastLaunch> {
-        let (state, driver) = (self.state, driver::get()?);
-        let runtime = if is_outermost {
-            0
-        } else {
-            self.outermost.runtime_function
+        let (state, driver) = (self.state, driver::in_use()?);
+        let in_call = rarely(is_outermost).then(|| self.begin_outermost(hook));
+        let handles = Handles {
+            driver: launch.function,
+            runtime: self.outermost.runtime_function,
         };
-        let kernel = self.kernels.known(
-            &state.kernels,
-            Handles {
-                driver: launch.function,
-                runtime,
-            },
-        )?;
+        let kernel = self.kernels.known(&state.kernels, handles)?;
         let ((context, last_stream), lane) = self.last_lane.as_ref()?;
-        let is_usual_call = self.can_skip_successes()
+        let is_usual = self.can_skip_successes()
             && !self.is_narrowed
-            && (is_outermost || !self.outermost.reached_driver);
-        let is_same_lane = || {
-            *last_stream == stream
-                && !lane.stream_is_gone.load(Relaxed)
-                && driver.current_context() == Ok(*context)
-        };
-        if !(is_usual_call
+            && !self.outermost.reached_driver
             && lane.context.is_quiet()
-            && !state.captures.any_open()
-            && is_same_lane())
-        {
+            && *last_stream == stream
+            && !lane.stream_is_gone.load(Relaxed)
+            && driver.current_context() == Ok(*context);
+        if rarely(!is_usual) {
             return None;
         }
         let mode = state.mode();
-        let status = state.captures.status_in(mode, driver, stream);
-        if !matches!(status, Status::Clear(_)) {
-            return None;
-        }
+        let epoch = state.captures.epoch_if_clear(mode, driver, stream)?;
 
-        let api = if is_outermost { hook } else { self.api(hook) };
+        let api = self.api(hook);
         let stack = self.caller.walker.capture();
         let task = || Task {
             job: Job::Kernel(kernel),
@@ -98,18 +85,16 @@ impl Recorder {
             stack,
         };
         let number = lane.begin(&state.lanes, task, &mut self.clock);
-        let in_call = is_outermost.then(|| self.begin_outermost(hook));
         (
             self.outermost.reached_driver,
             self.outermost.driver_function,
         ) = (true, launch.function);
         self.outermost.queued = Some((stream, true));
         Some(FastLaunch {
-            driver,
             kernel,
             number,
             mode,
-            status,
+            epoch,
             in_call,
         })
     }
@@ -126,7 +111,15 @@ impl Recorder {
     pub fn accept_fast(&mut self, fast: &FastLaunch) -> Option<WaitResult> {
         let (_, lane) = self.last_lane.as_ref()?;
         let job = Job::Kernel(fast.kernel);
-        self.follow(fast.driver, lane, fast.number, &job, fast.mode, fast.status)
+        let status = Status::Clear(fast.epoch);
+        self.follow(
+            driver::in_use()?,
+            lane,
+            fast.number,
+            &job,
+            fast.mode,
+            status,
+        )
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.
@@ -150,7 +143,12 @@ impl Recorder {
         else {
             return result.err().unwrap_or(error::SUCCESS);
         };
-        let queued = Queued::in_lane(Job::Kernel(fast.kernel), lane, fast.number, fast.status);
+        let queued = Queued::in_lane(
+            Job::Kernel(fast.kernel),
+            lane,
+            fast.number,
+            Status::Clear(fast.epoch),
+        );
         let mut ticket = Ticket::new(hook, real, request, fast.in_call.is_some());
         match result {
             Ok(outcome) => self.uncancellably(|recorder| {
