@@ -144,7 +144,7 @@ fn follow_launch(
     result: usize,
 ) -> usize {
     let trouble = match result as i32 {
-        error::SUCCESS => match recording::record_at_once(
+        error::SUCCESS => match recording::carry_on(
             thread,
             #[inline(always)]
             |recorder| recorder.accept_fast(&fast),

@@ -30,8 +30,18 @@ pub fn record_at_once<T>(
     thread: &Thread,
     work: impl FnOnce(&mut Recorder) -> Option<T>,
 ) -> Option<T> {
+    if thread.is_short_of_room() {
+        return None;
+    }
+    carry_on(thread, work)
+}
+
+/// Finishes what [`record_at_once`] began. The stack had room then, and asking again from a deeper
+/// frame could leave the work half done.
+#[inline(always)]
+pub fn carry_on<T>(thread: &Thread, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
     let recorder = thread.recorder.get();
-    if recorder.is_null() || !guard::is_tracing() || thread.is_short_of_room() {
+    if recorder.is_null() || !guard::is_tracing() {
         return None;
     }
     // SAFETY: the box is this thread's alone, and our own code does not nest.

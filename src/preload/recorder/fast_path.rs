@@ -112,14 +112,7 @@ impl Recorder {
         let (_, lane) = self.last_lane.as_ref()?;
         let job = Job::Kernel(fast.kernel);
         let status = Status::Clear(fast.epoch);
-        self.follow(
-            driver::in_use()?,
-            lane,
-            fast.number,
-            &job,
-            fast.mode,
-            status,
-        )
+        self.follow(driver::get()?, lane, fast.number, &job, fast.mode, status)
     }
 
     /// Hands over to the general steps a launch that was refused, or whose wait did not end well.

@@ -1,5 +1,6 @@
 /* Uses CUDA from unusual threads. */
 #include "hostile.h"
+#include <alloca.h>
 #include <limits.h>
 
 static pthread_t main_thread;
@@ -22,6 +23,27 @@ static void *on_small_stack(void *kernel) {
     return (void *)(intptr_t)launch_and_wait(kernel);
 }
 
+/* Gives the number of launches that returned before their kernel had finished. */
+static void *on_shrinking_stack(void *kernel) {
+    intptr_t unfinished = 0;
+    init_context(0);
+    for (int step = 0; step < 1536; step++) {
+        *(volatile char *)alloca(48) = 0;
+        CHECK(LAUNCH(kernel, NULL));
+        unfinished += cuStreamQuery(NULL) != 0;
+    }
+    return (void *)unfinished;
+}
+
+static int run_with_stack(size_t bytes, void *(*work)(void *), const char *kernel) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    CHECK(pthread_attr_setstacksize(&attributes, bytes));
+    CHECK(pthread_create(&thread, &attributes, work, load_kernel(kernel)));
+    return (intptr_t)join(thread);
+}
+
 static void in_key_destructor(void *unused) { finish(); }
 
 static void *leave_work_for_destructor(void *unused) {
@@ -42,13 +64,9 @@ int main(int count, char **arguments) {
         pthread_exit(NULL);
     }
     if (IS(arguments[1], "key-destructor")) join(start(leave_work_for_destructor, NULL));
-    if (IS(arguments[1], "small-stack")) {
-        pthread_t thread;
-        pthread_attr_t small;
-        pthread_attr_init(&small);
-        CHECK(pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN));
-        CHECK(pthread_create(&thread, &small, on_small_stack, load_kernel("last")));
-        printf("last: %d\n", (int)(intptr_t)join(thread));
-    }
+    if (IS(arguments[1], "small-stack"))
+        printf("last: %d\n", run_with_stack(PTHREAD_STACK_MIN, on_small_stack, "last"));
+    if (IS(arguments[1], "shrinking-stack"))
+        printf("unfinished: %d\n", run_with_stack(128 << 10, on_shrinking_stack, "slow"));
     return 0;
 }
