@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 use super::allocations::CapturedPointer;
 use super::kernels::Launchable;
+use super::node_map::NodeMap;
 use crate::preload::abi::request::{Handle, Shape};
 use crate::preload::stack::python::StackId;
 use crate::preload::sys::clock::Moment;
@@ -84,8 +85,7 @@ pub struct Graph {
     unnamed: Vec<GraphKernel>,
     unnamed_sites: FxHashSet<(usize, StackId)>,
     /// The others, by node, in the order in which those were added.
-    named: Vec<NodeKernels>,
-    places: FxHashMap<Handle, usize>,
+    named: NodeMap<NodeKernels>,
     /// When the newest kernel was added.
     newest: Moment,
     /// That time, as it was when an unknown node was last given other arguments.
@@ -96,11 +96,11 @@ pub struct Graph {
 
 impl Graph {
     pub fn kernels(&self) -> impl Iterator<Item = &GraphKernel> {
-        self.unnamed.iter().chain(self.named.iter().flatten())
+        self.unnamed.iter().chain(self.named.values().flatten())
     }
 
-    pub fn named_nodes(&self) -> impl Iterator<Item = Handle> {
-        self.places.keys().copied()
+    pub fn named_nodes(&self) -> impl DoubleEndedIterator<Item = Handle> {
+        self.named.nodes()
     }
 
     /// Whether the kernel is sure to have the arguments that were recorded for it.
@@ -133,8 +133,7 @@ impl Graph {
 
     pub fn add_named(&mut self, node: Handle, content: Content) {
         self.note(&content);
-        self.places.insert(node, self.named.len());
-        self.named.push(content.kernels);
+        self.named.insert(node, content.kernels);
     }
 
     /// Whether [`Self::replace`] would change nothing that we record, as most updates don't.
@@ -143,7 +142,7 @@ impl Graph {
             return false;
         };
         (self.may_block || !content.may_block)
-            && match self.places.get(&node).map(|place| &self.named[*place][..]) {
+            && match self.named.get(node).map(SmallVec::as_slice) {
                 Some([old]) => old.is_same_as(new) && self.has_arguments_of(old),
                 Some(_) => false,
                 None => self.blurred == self.newest && self.unnamed_sites.contains(&new.site()),
@@ -154,8 +153,8 @@ impl Graph {
     /// and no arguments count any longer.
     pub fn replace(&mut self, node: Handle, content: Content) {
         self.note(&content);
-        if let Some(&place) = self.places.get(&node) {
-            self.named[place] = content.kernels;
+        if let Some(kernels) = self.named.get_mut(node) {
+            *kernels = content.kernels;
             return;
         }
         self.blurred = self.newest;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Content, Graph};
+use super::node_map::NodeMap;
 use crate::preload::abi::request::{Handle, NodePlace};
 use crate::preload::sys::sync::lock;
 
@@ -19,7 +20,7 @@ struct Tables {
     sources: FxHashMap<Handle, Arc<Graph>>,
     executables: FxHashMap<Handle, Arc<Graph>>,
     /// The source graph that each named node is in.
-    owners: FxHashMap<Handle, Handle>,
+    owners: NodeMap<Handle>,
 }
 
 fn changeable(graphs: &mut FxHashMap<Handle, Arc<Graph>>, graph: Handle) -> &mut Graph {
@@ -73,7 +74,7 @@ impl Graphs {
             NodePlace::InExecutable { graph, node } => {
                 replace(tables.executables.entry(graph).or_default(), node, content)
             }
-            NodePlace::InItsGraph { node } => match tables.owners.get(&node) {
+            NodePlace::InItsGraph { node } => match tables.owners.get(node) {
                 Some(&graph) => replace(tables.sources.entry(graph).or_default(), node, content),
                 // The call names no graph, so any may now hold it.
                 None => (tables.sources.values_mut())
@@ -106,11 +107,11 @@ impl Graphs {
             .sources
             .remove(&graph)
             .iter()
-            .flat_map(|it| it.named_nodes())
+            .flat_map(|it| it.named_nodes().rev())
         {
             // The node may have been destroyed before, and its handle used again.
-            if tables.owners.get(&node) == Some(&graph) {
-                tables.owners.remove(&node);
+            if tables.owners.get(node) == Some(&graph) {
+                tables.owners.remove(node);
             }
         }
     }

@@ -16,6 +16,7 @@ pub mod lane;
 pub mod lanes;
 pub mod large_memory;
 pub mod markers;
+pub mod node_map;
 pub mod origins;
 pub mod registry;
 pub mod start_flags;
