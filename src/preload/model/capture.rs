@@ -123,8 +123,7 @@ impl Captures {
     #[inline(always)]
     pub fn epoch_if_clear(&self, mode: Mode, driver: &Driver, stream: Handle) -> Option<usize> {
         let epoch = self.epoch.load(SeqCst);
-        let is_capturing = || !matches!(self.status(driver, stream), Status::Clear(_));
-        if rarely(self.any_open()) || rarely(mode != Mode::Async) && is_capturing() {
+        if rarely(self.any_open()) || mode != Mode::Async && !self.is_still_clear(driver, stream) {
             return None;
         }
         Some(epoch)

@@ -103,6 +103,7 @@ impl Graphs {
     pub fn forget(&self, graph: Handle) {
         let tables = &mut *lock(&self.0);
         tables.executables.remove(&graph);
+        // Backwards, so that other graphs' nodes stay in order.
         for node in tables
             .sources
             .remove(&graph)
